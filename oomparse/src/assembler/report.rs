@@ -1,0 +1,131 @@
+//! What one report has said so far, in buffers that are reused.
+
+use crate::name::unescape;
+use crate::{Kill, Scope, Stats, Table};
+
+/// The kernel's limit for a path. It also bounds what a damaged log can make us keep.
+const MAX_PATH: usize = 4096;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Text(Vec<u8>);
+
+impl Text {
+    pub fn set(&mut self, logged: Option<&[u8]>) {
+        self.0.clear();
+        match logged.filter(|text| text.len() <= MAX_PATH) {
+            Some(text) if text.contains(&b'\\') => self.0.extend(unescape(text)),
+            Some(text) => self.0.extend_from_slice(text),
+            None => {}
+        }
+    }
+
+    pub fn get(&self) -> Option<&[u8]> {
+        Some(&self.0[..]).filter(|text| !text.is_empty())
+    }
+
+    pub fn equals(&self, logged: &[u8]) -> bool {
+        self.0 == logged || unescape(logged).eq(self.0.iter().copied())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Report {
+    pub scope: Scope,
+    /// The kernel is one that prints no `oom-kill:` line.
+    pub old_style: bool,
+    pub cgroup: Text,
+    pub limit_cgroup: Text,
+    pub memory_nodes: Text,
+    pub usage_kb: Option<u64>,
+    pub limit_kb: Option<u64>,
+    pub ram_pages: Option<u64>,
+    pub stats: Stats,
+    pub table: Table,
+}
+
+impl Report {
+    pub fn new() -> Self {
+        Self {
+            scope: Scope::Unknown,
+            old_style: false,
+            cgroup: Text::default(),
+            limit_cgroup: Text::default(),
+            memory_nodes: Text::default(),
+            usage_kb: None,
+            limit_kb: None,
+            ram_pages: None,
+            stats: Stats::default(),
+            table: Table::new(),
+        }
+    }
+
+    pub fn clear(&mut self) {
+        (self.scope, self.old_style) = (Scope::Unknown, false);
+        (self.usage_kb, self.limit_kb, self.ram_pages) = (None, None, None);
+        for text in [&mut self.cgroup, &mut self.limit_cgroup, &mut self.memory_nodes] {
+            text.set(None);
+        }
+        self.stats.clear();
+        self.table.clear();
+    }
+
+    pub fn add_usage(&mut self, counter: &[u8], usage_kb: u64, limit_kb: Option<u64>) {
+        let met = |usage, limit: Option<u64>| limit.is_some_and(|limit| usage >= limit);
+        match (counter, self.usage_kb) {
+            (b"memory", _) => (self.usage_kb, self.limit_kb) = (Some(usage_kb), limit_kb),
+            (b"memory+swap", Some(memory))
+                if met(usage_kb, limit_kb) && !met(memory, self.limit_kb) =>
+            {
+                self.limit_kb = limit_kb;
+            }
+            (b"kmem", Some(_)) => self.stats.kmem_kb = Some(usage_kb),
+            _ => {}
+        }
+    }
+
+    /// Whether a line about `scope` can belong to this report.
+    pub fn agrees_with(&self, scope: Scope) -> bool {
+        scope == Scope::Unknown
+            || self.scope == Scope::Unknown
+            || (scope == Scope::Cgroup) == (self.scope == Scope::Cgroup)
+    }
+
+    /// Takes a line's scope, unless the report has a more exact one.
+    pub fn add_scope(&mut self, scope: Scope) {
+        if scope != Scope::Unknown && matches!(self.scope, Scope::Unknown | Scope::NodeOrNuma) {
+            self.scope = scope;
+        }
+    }
+
+    /// Adds the report's facts to a victim's own.
+    pub fn describe<'a>(&'a self, victim: Kill<'a>) -> Kill<'a> {
+        let row = self.table.row(victim.pid);
+        let page_kb = row.zip(victim.sizes.total_vm_kb).and_then(|(row, kb)| {
+            // The process can grow a little between its row and its last line.
+            let ratio = kb.checked_add(row.total_vm_pages / 2)?.checked_div(row.total_vm_pages)?;
+            Some(ratio).filter(|kb| matches!(kb, 4 | 8 | 16 | 64 | 256))
+        });
+        Kill {
+            tgid: victim.tgid.or(row.map(|row| row.tgid)),
+
+            cgroup: self.cgroup.get(),
+            scope: self.scope,
+            limit_cgroup: self.limit_cgroup.get(),
+            limit_kb: self.limit_kb,
+            usage_kb: self.usage_kb,
+            stats: Some(&self.stats).filter(|stats| !stats.is_empty()),
+            memory_nodes: self.memory_nodes.get(),
+            table: Some(&self.table).filter(|table| table.row_count() > 0 && !table.threads_only),
+            page_kb,
+            ram_pages: self.ram_pages,
+            ..victim
+        }
+    }
+
+    pub fn footprint(&self) -> usize {
+        let texts = [&self.cgroup, &self.limit_cgroup, &self.memory_nodes];
+        self.stats.footprint()
+            + self.table.footprint()
+            + texts.iter().map(|text| text.0.capacity()).sum::<usize>()
+    }
+}

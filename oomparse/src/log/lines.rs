@@ -1,0 +1,182 @@
+//! Decides what each line of a log is, and passes the kernel's messages on.
+
+use super::hosts::Hosts;
+use super::prefix::{Entry, unquote};
+use super::verbose::{self, Verbose};
+use super::wrapped::{Wrapped, stops_short};
+use super::{Event, Sink, clean};
+use crate::Message;
+use crate::message::REASONS;
+use crate::scan::{find_all, split_once};
+use std::mem::take;
+
+/// So many lines are read one by one at the start, to learn the format, and after the last line of
+/// an open report, past other hosts' chatter.
+const ATTENTION: u32 = 1000;
+
+#[derive(Debug)]
+pub(super) struct Lines {
+    pub hosts: Hosts,
+    pub details: bool,
+    wrapped: Wrapped,
+    verbose: Verbose,
+    opening_lines: u32,
+    report_lines: u32,
+    /// The format hides or spreads out the words that a search looks for.
+    structured: bool,
+    unstyled: Vec<u8>,
+    decoded: Vec<u8>,
+}
+
+impl Lines {
+    pub fn new(hosts: Hosts) -> Self {
+        Self {
+            hosts,
+            details: true,
+            wrapped: Wrapped::default(),
+            verbose: Verbose::default(),
+            opening_lines: ATTENTION,
+            report_lines: 0,
+            structured: false,
+            unstyled: Vec::new(),
+            decoded: Vec::new(),
+        }
+    }
+
+    /// Whether the next line must be read even if no search finds it.
+    pub fn wants_next(&self) -> bool {
+        self.opening_lines > 0
+            || self.structured
+            || self.wrapped.is_held()
+            || (self.report_lines > 0 && self.hosts.wants_every_line())
+    }
+
+    pub fn push(&mut self, mut line: &[u8], sink: Sink<'_>) {
+        self.opening_lines = self.opening_lines.saturating_sub(1);
+        self.report_lines = self.report_lines.saturating_sub(1);
+        while let [rest @ .., b'\r'] = line {
+            line = rest;
+        }
+        let unquoted = unquote(line);
+        if self.verbose.open && self.verbose.add(line, unquoted) {
+            return;
+        }
+        self.end_verbose(sink);
+        if matches!(unquoted, [b'{', b'"', ..] | [b'{', b' ', b'"', ..]) {
+            self.structured = true;
+            self.end_wrapped(sink);
+            return sink(Event::Json(unquoted));
+        }
+        if self.plain(line, unquoted, sink) {
+            return;
+        }
+        let mut unstyled = take(&mut self.unstyled);
+        let restyled = clean::strip_styles(line, &mut unstyled);
+        if !(restyled && self.plain(&unstyled, unquote(&unstyled), sink)) && mentions_kill(line) {
+            sink(Event::Unread(line));
+        }
+        self.unstyled = unstyled;
+    }
+
+    /// Returns whether the line was understood.
+    fn plain(&mut self, line: &[u8], unquoted: &[u8], sink: Sink<'_>) -> bool {
+        let entry = Entry::split(unquoted);
+        let mut decoded = take(&mut self.decoded);
+        let text = match entry.from_syslog {
+            true => clean::decode_octal(entry.text, &mut decoded),
+            false => entry.text.strip_prefix(b"MESSAGE=").unwrap_or(entry.text),
+        };
+        let understood = self.entry(line, &entry, text, sink);
+        self.decoded = decoded;
+        understood
+    }
+
+    fn entry(&mut self, line: &[u8], entry: &Entry<'_>, text: &[u8], sink: Sink<'_>) -> bool {
+        let mut message = Message::parse(text.trim_ascii_end());
+        if self.wrapped.is_held() {
+            let stands_alone = !matches!(message, None | Some(Message::SummaryPiece([b',', ..])));
+            // A terminal can break the line inside "Memory cgroup out of memory: Killed process".
+            let completes =
+                self.wrapped.lacks_verb() && matches!(message, Some(Message::Killed(_)));
+            if !entry.prefixed && !text.is_empty() && (completes || !stands_alone) {
+                if !self.wrapped.add(line, text) {
+                    self.end_wrapped(sink);
+                }
+                return true;
+            }
+            self.end_wrapped(sink);
+        }
+        if let Some(stamp) = verbose::header(text, entry.stamp) {
+            self.structured = true;
+            self.verbose.start(stamp);
+            return true;
+        }
+        if entry.foreign {
+            return true;
+        }
+        let mut text = text;
+        if message.is_none()
+            && !entry.prefixed
+            && let Some(rest) = after_cut_reason(text)
+        {
+            (text, message) = (rest, Message::parse(rest));
+        }
+        if stops_short(text, message.as_ref()) && !text.contains(&0x1b) {
+            self.wrapped.hold(entry, text, line.len());
+            self.report_lines = ATTENTION;
+            return true;
+        }
+        let Some(message) = message else { return false };
+        if self.details || !matches!(message, Message::Stats(_)) {
+            self.hosts.push(entry.host, message, &entry.stamp, sink);
+            self.report_lines = ATTENTION;
+        }
+        true
+    }
+
+    fn end_wrapped(&mut self, sink: Sink<'_>) {
+        if !self.wrapped.is_held() {
+            return;
+        }
+        self.wrapped.release();
+        let Wrapped { host, stamp, best, .. } = &self.wrapped;
+        match Message::parse(best.trim_ascii_end()) {
+            Some(message) => self.hosts.push(named(host), message, stamp, sink),
+            None if mentions_kill(best) => sink(Event::Unread(best)),
+            None => {}
+        }
+    }
+
+    fn end_verbose(&mut self, sink: Sink<'_>) {
+        let Verbose { host, stamp, message, foreign, open, .. } = &mut self.verbose;
+        if take(open)
+            && !*foreign
+            && let Some(message) = Message::parse(message.trim_ascii_end())
+        {
+            self.hosts.push(named(host), message, stamp, sink);
+        }
+    }
+
+    pub fn finish(&mut self, sink: Sink<'_>) {
+        self.end_verbose(sink);
+        self.end_wrapped(sink);
+        self.hosts.finish(sink);
+        (self.opening_lines, self.structured) = (ATTENTION, false);
+    }
+}
+
+fn named(host: &[u8]) -> Option<&[u8]> {
+    Some(host).filter(|host| !host.is_empty())
+}
+
+/// The rest of a line that starts inside its reason, such as `memory: Killed process ...`.
+fn after_cut_reason(text: &[u8]) -> Option<&[u8]> {
+    let head = split_once(text, b"Killed process")?.0;
+    let is_end = |(reason, _): &(&[u8], _)| reason.ends_with(head.trim_ascii_end());
+    REASONS.iter().any(is_end).then(|| &text[head.len()..])
+}
+
+fn mentions_kill(line: &[u8]) -> bool {
+    find_all(line, b"Killed process ")
+        .any(|at| find_all(&line[at..], b"total-vm:").next().is_some())
+}

@@ -1,0 +1,173 @@
+//! Reads logs as people have them.
+
+mod clean;
+mod hosts;
+mod lines;
+mod prefix;
+mod verbose;
+mod wrapped;
+
+use crate::{Assembler, Kill, Message, Stamp};
+use hosts::Hosts;
+use lines::Lines;
+use memchr::memmem::Finder;
+use memchr::{memchr, memrchr};
+
+/// The longest line that a [`Reader`] reads, in bytes. The kernel's own are far shorter.
+pub const MAX_LINE: usize = 64 * 1024;
+
+/// Every line that opens, names or ends a report holds one of these.
+const WORDS: [&[u8]; 3] = [b"kill", b"Kill", b"emory"];
+
+/// What a [`Reader`] finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A victim. One that the kernel printed twice comes once.
+    Kill(&'a Kill<'a>),
+    /// A line that starts a JSON object, as from `journalctl -o json`. Decode it with the JSON
+    /// library of your choice, and give its message to [`Reader::message`].
+    Json(&'a [u8]),
+    /// A line that mentions a kill, but not as a message of the kernel in a known log format.
+    Unread(&'a [u8]),
+    /// A line longer than [`MAX_LINE`] was skipped.
+    #[non_exhaustive]
+    LongLine {
+        /// Where in the input it starts.
+        offset: u64,
+    },
+}
+
+type Sink<'a> = &'a mut dyn FnMut(Event<'_>);
+
+/// A streaming reader of kernel logs. See the [crate's documentation](crate) for an example.
+///
+/// How the input is split into chunks never changes the result. Between reports the reader
+/// searches, as grep does, and does not look at lines.
+#[derive(Debug)]
+pub struct Reader {
+    lines: Lines,
+    finders: [Finder<'static>; WORDS.len()],
+    /// The start of a line whose end has not come yet.
+    partial: Vec<u8>,
+    skipping: bool,
+    offset: u64,
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Reader {
+    /// A reader at the start of a log.
+    pub fn new() -> Self {
+        Self {
+            lines: Lines::new(Hosts::new(Assembler::new().for_log(true))),
+            finders: WORDS.map(Finder::new),
+            partial: Vec::new(),
+            skipping: false,
+            offset: 0,
+        }
+    }
+
+    /// Leaves out the statistics and the task table, which are most of a report, for speed.
+    pub fn without_details(mut self) -> Self {
+        self.lines.details = false;
+        self.lines.hosts.template = self.lines.hosts.template.for_log(false);
+        self
+    }
+
+    /// See [`Assembler::row_limit`].
+    pub fn row_limit(mut self, rows: usize) -> Self {
+        self.lines.hosts.template = self.lines.hosts.template.row_limit(rows);
+        self
+    }
+
+    /// Takes the next bytes of the log, and calls `emit` for what they complete.
+    pub fn feed(&mut self, chunk: &[u8], mut emit: impl FnMut(Event<'_>)) {
+        // A block this size stays in cache for the three searches, and holds no overlong line.
+        for block in chunk.chunks(MAX_LINE) {
+            self.block(block, &mut emit);
+        }
+    }
+
+    /// Takes one kernel message that the caller has decoded, such as a journal entry.
+    pub fn message(
+        &mut self,
+        host: Option<&[u8]>,
+        stamp: Stamp,
+        text: &[u8],
+        mut emit: impl FnMut(Event<'_>),
+    ) {
+        if let Some(message) = Message::parse(text.trim_ascii_end()) {
+            self.lines.hosts.push(host, message, &stamp, &mut emit);
+        }
+    }
+
+    /// Ends the log, and calls `emit` for what was still open. The reader can then take another.
+    pub fn finish(&mut self, mut emit: impl FnMut(Event<'_>)) {
+        if !self.partial.is_empty() {
+            self.block(b"\n", &mut emit);
+        }
+        self.lines.finish(&mut emit);
+        (self.skipping, self.offset) = (false, 0);
+    }
+
+    fn block(&mut self, block: &[u8], sink: Sink<'_>) {
+        let Some(first) = memchr(b'\n', block) else {
+            return self.extend_partial(block, sink);
+        };
+        self.extend_partial(&block[..first], sink);
+        if !self.skipping {
+            let mut line = std::mem::take(&mut self.partial);
+            line.push(b'\n');
+            self.whole_lines(&line, sink);
+            line.clear();
+            self.partial = line;
+        }
+        self.skipping = false;
+
+        let last = memrchr(b'\n', block).unwrap_or(first);
+        self.whole_lines(&block[first + 1..=last], sink);
+        self.offset += (last + 1 - first) as u64;
+        self.extend_partial(&block[last + 1..], sink);
+    }
+
+    fn extend_partial(&mut self, bytes: &[u8], sink: Sink<'_>) {
+        if self.partial.len() + bytes.len() > MAX_LINE && !self.skipping {
+            sink(Event::LongLine { offset: self.offset - self.partial.len() as u64 });
+            self.partial.clear();
+            self.skipping = true;
+        }
+        if !self.skipping {
+            self.partial.extend_from_slice(bytes);
+        }
+        self.offset += bytes.len() as u64;
+    }
+
+    /// Takes lines that all end in a newline.
+    fn whole_lines(&mut self, text: &[u8], sink: Sink<'_>) {
+        let mut hits = [None; WORDS.len()];
+        let mut start = 0;
+        while start < text.len() {
+            let mut inside = start;
+            if !self.lines.wants_next() {
+                inside = text.len();
+                for (hit, finder) in hits.iter_mut().zip(&self.finders) {
+                    let search = || finder.find(&text[start..]).map_or(text.len(), |at| start + at);
+                    let at = hit.filter(|&at| at >= start).unwrap_or_else(search);
+                    (*hit, inside) = (Some(at), inside.min(at));
+                }
+                if inside == text.len() {
+                    return;
+                }
+                start += memrchr(b'\n', &text[start..inside]).map_or(0, |at| at + 1);
+            }
+            let end = memchr(b'\n', &text[inside..]).map_or(text.len(), |at| inside + at);
+            self.lines.push(&text[start..end], sink);
+            start = end + 1;
+        }
+    }
+}

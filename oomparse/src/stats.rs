@@ -1,0 +1,76 @@
+use crate::{Name, scan::Scan};
+
+const MAX_KEYS: usize = 160;
+
+/// The `Memory cgroup stats` of a report. Sizes are in bytes, whichever way the kernel wrote them.
+///
+/// Before Linux 5.3 each descendant has a line of its own; those are added up.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    values: Vec<(Name, u64)>,
+    pub(crate) kmem_kb: Option<u64>,
+}
+
+impl Stats {
+    /// One statistic, by the kernel's key.
+    pub fn get(&self, key: &str) -> Option<u64> {
+        self.iter().find(|(each, _)| *each == key.as_bytes()).map(|(_, value)| value)
+    }
+
+    /// All of them, in the kernel's order.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        self.values.iter().map(|(key, value)| (key.as_bytes(), *value))
+    }
+
+    /// Shared memory and files in tmpfs.
+    pub fn shmem_kb(&self) -> Option<u64> {
+        Some(self.get("total_shmem").or_else(|| self.get("shmem"))? / 1024)
+    }
+
+    /// Memory that the kernel holds for the cgroup.
+    pub fn kernel_kb(&self) -> Option<u64> {
+        let parts = || {
+            let parts = ["kernel_stack", "pagetables", "slab", "percpu"];
+            parts.iter().filter_map(|key| self.get(key)).reduce(u64::saturating_add)
+        };
+        let kb = |bytes| bytes / 1024;
+        self.get("kernel").map(kb).or(self.kmem_kb).or_else(|| parts().map(kb))
+    }
+
+    /// Takes `key 123` pairs on one line or several, or `key:123KB` pairs.
+    pub(crate) fn add(&mut self, text: &[u8]) {
+        let mut scan = Scan(text);
+        loop {
+            scan.eat(b"\\x0a");
+            let key = Name::new(scan.spaces().take_while(is_key_byte));
+            let value = if scan.eat(b":") {
+                scan.number_then(b"KB").map(|kb: u64| kb.saturating_mul(1024))
+            } else {
+                scan.spaces().number()
+            };
+            let Some(value) = value else { return };
+            if let Some((_, sum)) = self.values.iter_mut().find(|(each, _)| *each == key) {
+                *sum = sum.saturating_add(value);
+            } else if self.values.len() < MAX_KEYS {
+                self.values.push((key, value));
+            }
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.values.is_empty() && self.kmem_kb.is_none()
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.values.clear();
+        self.kmem_kb = None;
+    }
+
+    pub(crate) fn footprint(&self) -> usize {
+        self.values.capacity() * size_of::<(Name, u64)>()
+    }
+}
+
+pub(crate) fn is_key_byte(byte: u8) -> bool {
+    byte.is_ascii_lowercase() || byte == b'_'
+}
