@@ -1,0 +1,83 @@
+//! The accelerators' own figures, which show that it was not their memory that ran out.
+
+use crate::{Line, Size};
+use oomparse::Printable;
+use std::time::Duration;
+
+/// These keep the line under the 1024 bytes at which Slurm splits it.
+const MAX_TEXT: usize = 48;
+const MAX_LIST: usize = 600;
+
+/// One of the step's devices, as the device service reported it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceUse {
+    label: String,
+    used_kb: Option<u64>,
+    total_kb: Option<u64>,
+    fault: Option<String>,
+}
+
+/// What follows a key. A quote inside a string is escaped, so a string cannot pose as a key.
+fn value<'a>(object: &'a str, key: &str) -> Option<&'a str> {
+    Some(object.split_once(&format!("\"{key}\":"))?.1.trim_start())
+}
+
+fn number(object: &str, key: &str) -> Option<u64> {
+    value(object, key)?.split([',', '}']).next()?.trim().parse().ok()
+}
+
+/// A string as far as its first escape.
+fn text(object: &str, key: &str) -> Option<String> {
+    let raw = value(object, key)?.strip_prefix('"')?.split(['"', '\\']).next()?;
+    let shown: String = Printable::new(raw.as_bytes()).to_string().chars().take(MAX_TEXT).collect();
+    Some(shown).filter(|shown| !shown.is_empty())
+}
+
+impl DeviceUse {
+    /// Reads a line of the service. `None` unless it is a device that is proven to be the step's.
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        let object = str::from_utf8(line).ok()?.trim().strip_prefix('{')?.strip_suffix('}')?;
+        value(object, "in_step")?.strip_prefix("true")?;
+        let kind = match text(object, "vendor")?.as_str() {
+            "nvidia" | "intel" | "amd" => "GPU",
+            _ => "device",
+        };
+        let name = text(object, "name").map(|name| format!(" ({name})")).unwrap_or_default();
+        let device = Self {
+            label: format!("{kind} {}{name}", number(object, "index")?),
+            used_kb: number(object, "memory_used_kb"),
+            total_kb: number(object, "memory_total_kb"),
+            fault: text(object, "fault"),
+        };
+        (device.used_kb.is_some() || device.fault.is_some()).then_some(device)
+    }
+
+    /// The line for all of a step's devices, which were read `delay` after the report.
+    pub fn line(devices: &[Self], node: &str, delay: Duration) -> Option<Line> {
+        let mut devices: Vec<_> = devices.iter().collect();
+        devices.sort_by_key(|device| device.fault.is_none());
+        let mut list = devices.first()?.describe();
+        for (shown, device) in devices.iter().enumerate().skip(1) {
+            if list.len() > MAX_LIST {
+                list += &format!("; and {} more", devices.len() - shown);
+                break;
+            }
+            list += &format!("; {}", device.describe());
+        }
+        let tenths = delay.as_millis().div_ceil(100).max(1);
+        Some(Line::note(format!(
+            "{list} just after the kill (read on {node} within {}.{} s; \
+             what the victim had already freed is not counted).",
+            tenths / 10,
+            tenths % 10
+        )))
+    }
+
+    fn describe(&self) -> String {
+        let of = self.total_kb.map(|kb| format!(" of {}", Size::kb(kb))).unwrap_or_default();
+        let used = self.used_kb.map(|kb| format!("had {}{of} in use", Size::kb(kb)));
+        let fault = self.fault.as_ref().map(|fault| format!("reported a fault ({fault})"));
+        let facts: Vec<_> = fault.into_iter().chain(used).collect();
+        format!("{} {}", self.label, facts.join(" and "))
+    }
+}

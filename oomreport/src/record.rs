@@ -1,0 +1,154 @@
+use crate::Timestamp;
+use oomparse::{Kill, Level, Printable, Scope, SlurmPath};
+
+/// One victim, as stored: the fields are the keys of the JSON record, schema 1.
+///
+/// Text is held as it is shown, with control bytes and invalid UTF-8 written `\xNN`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Record {
+    pub time: Option<Timestamp>,
+    pub node: Option<String>,
+    pub job: Option<u32>,
+    pub step: Option<String>,
+    pub sluid: Option<String>,
+    pub task: Option<u32>,
+    pub role: Option<Role>,
+    pub uid: Option<u32>,
+    pub pid: Option<u32>,
+    pub comm: Option<String>,
+    pub cgroup: Option<String>,
+    pub total_vm_kb: Option<u64>,
+    /// The sum of the next three. `/proc/oomkilled` gives only this.
+    pub rss_kb: Option<u64>,
+    pub anon_rss_kb: Option<u64>,
+    pub file_rss_kb: Option<u64>,
+    pub shmem_rss_kb: Option<u64>,
+    pub limit_kb: Option<u64>,
+    pub cause: Cause,
+    pub source: Source,
+}
+
+/// Defines an enum together with the words that stand for it in the record.
+macro_rules! worded {
+    ($(#[$meta:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum $name { $($(#[$about])* $variant,)+ }
+
+        impl $name {
+            /// Its word in the record.
+            pub fn word(self) -> &'static str {
+                match self { $(Self::$variant => $word,)+ }
+            }
+
+            /// The value that a record's word stands for.
+            pub fn from_word(word: &str) -> Option<Self> {
+                match word { $($word => Some(Self::$variant),)+ _ => None }
+            }
+        }
+    };
+}
+
+worded! {
+    /// What the victim was to its task.
+    Role {
+        /// The process that Slurm started.
+        Task = "task",
+        /// One of its descendants.
+        Child = "child",
+    }
+}
+
+worded! {
+    /// What ran out.
+    #[derive(Default)]
+    Cause {
+        /// The job's cgroup.
+        JobLimit = "job_limit",
+        /// The step's cgroup.
+        StepLimit = "step_limit",
+        /// A cgroup that is not known to be one of those.
+        CgroupLimit = "cgroup_limit",
+        /// The whole node.
+        Node = "node",
+        /// The memory nodes of a cpuset or a NUMA policy.
+        Numa = "numa",
+        /// The evidence does not say.
+        #[default]
+        Unknown = "unknown",
+    }
+}
+
+worded! {
+    /// Where the kill was seen.
+    #[derive(Default)]
+    Source {
+        /// `/proc/oomkilled`
+        OomKilled = "oomkilled",
+        /// The kernel's log.
+        #[default]
+        Kmsg = "kmsg",
+        /// A cgroup's `oom_kill` counter.
+        Counters = "counters",
+    }
+}
+
+impl Record {
+    /// What the kernel's log alone says. The caller knows the clock, and so adds the time.
+    pub fn from_kill(kill: &Kill<'_>) -> Self {
+        let shown = |raw| Printable::new(raw).to_string();
+        let path = kill.cgroup.or(kill.group.map(|group| group.cgroup)).and_then(SlurmPath::parse);
+        let sizes = kill.sizes;
+        let rss = sizes.anon_rss_kb.zip(sizes.file_rss_kb);
+        Self {
+            time: None,
+            node: kill.host.map(shown),
+            job: path.and_then(|path| path.job),
+            step: path.and_then(|path| path.step).map(String::from),
+            sluid: path.and_then(|path| path.sluid).map(String::from),
+            task: path.and_then(|path| path.task),
+            role: None,
+            uid: kill.uid,
+            pid: Some(kill.pid),
+            comm: kill.name.map(|name| name.to_string()),
+            cgroup: kill.cgroup.map(shown),
+            total_vm_kb: sizes.total_vm_kb,
+            rss_kb: rss.map(|(anon, file)| {
+                anon.saturating_add(file).saturating_add(sizes.shmem_rss_kb.unwrap_or(0))
+            }),
+            anon_rss_kb: sizes.anon_rss_kb,
+            file_rss_kb: sizes.file_rss_kb,
+            shmem_rss_kb: sizes.shmem_rss_kb,
+            limit_kb: kill.limit_kb,
+            cause: Cause::of(kill),
+            source: Source::Kmsg,
+        }
+    }
+}
+
+impl Cause {
+    fn of(kill: &Kill<'_>) -> Self {
+        match kill.scope {
+            Scope::Cgroup => kill.limit_cgroup.map_or(Self::CgroupLimit, Self::of_limit),
+            Scope::Node => Self::Node,
+            Scope::Numa => Self::Numa,
+            _ => Self::Unknown,
+        }
+    }
+
+    /// The cause when the cgroup at `path` has met its limit.
+    pub fn of_limit(path: &[u8]) -> Self {
+        match SlurmPath::parse(path).map(|path| path.level) {
+            Some(Level::Job) => Self::JobLimit,
+            Some(Level::Step) => Self::StepLimit,
+            _ => Self::CgroupLimit,
+        }
+    }
+
+    pub(crate) fn is_slurms_limit(self) -> bool {
+        matches!(self, Self::JobLimit | Self::StepLimit)
+    }
+}

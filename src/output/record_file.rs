@@ -1,0 +1,69 @@
+//! Appends to the record's file as root, without trusting what others may have put in its path.
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, Flock, FlockArg, OFlag, openat};
+use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::geteuid;
+use std::ffi::OsStr;
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+/// Appends all the lines or none. The file is opened anew each time, which follows log rotation.
+pub fn append(path: &Path, lines: &[u8]) -> io::Result<()> {
+    let file = open(path)?;
+    // The lock lets a short write be taken back. A filesystem without locks still appends.
+    let locked = Flock::lock(file, FlockArg::LockExclusive);
+    let mut file: &File = locked.as_deref().unwrap_or_else(|(file, _)| file);
+    let length = file.metadata()?.len();
+    // slurmstepd can have the job's limits, and passing this one raises a fatal signal.
+    if length.saturating_add(lines.len() as u64) > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
+        return Err(Errno::EFBIG.into());
+    }
+    file.write_all(lines).inspect_err(|_| drop(locked.as_ref().map(|file| file.set_len(length))))
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let mut names = path.iter();
+    let name = names.next_back().unwrap_or_default();
+    let root = openat(AT_FDCWD, "/", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+    let folder = names.skip(1).try_fold(File::from(root), |folder, name| enter(&folder, name))?;
+
+    let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_CREAT | OFlag::O_CLOEXEC;
+    let guards = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY;
+    let file = match openat(&folder, name, flags | guards, Mode::S_IRUSR | Mode::S_IWUSR) {
+        Err(Errno::ELOOP) => return Err(io::Error::other("it is a symbolic link")),
+        opened => File::from(opened?),
+    };
+    let found = file.metadata()?;
+    if !found.is_file() || found.nlink() > 1 || found.uid() != geteuid().as_raw() {
+        return Err(io::Error::other("it is not a regular file of root's, with one name"));
+    }
+    if found.mode() & 0o007 != 0 {
+        file.set_permissions(Permissions::from_mode(found.mode() & 0o770))?;
+    }
+    Ok(file)
+}
+
+/// Opens a folder, and makes it if it is missing. A link is followed only if no user can have made it.
+fn enter(parent: &File, name: &OsStr) -> io::Result<File> {
+    let open =
+        |flags| openat(parent, name, OFlag::O_PATH | OFlag::O_CLOEXEC | flags, Mode::empty());
+    let entry = File::from(match open(OFlag::O_NOFOLLOW) {
+        Err(Errno::ENOENT) => match mkdirat(parent, name, Mode::S_IRWXU) {
+            Ok(()) | Err(Errno::EEXIST) => open(OFlag::O_NOFOLLOW)?,
+            Err(error) => return Err(error.into()),
+        },
+        opened => opened?,
+    });
+    if !entry.metadata()?.is_symlink() {
+        return Ok(entry);
+    }
+    let holder = parent.metadata()?;
+    if entry.metadata()?.uid() != 0 || holder.uid() != 0 || holder.mode() & 0o002 != 0 {
+        return Err(io::Error::other("its path has a symbolic link that a user can change"));
+    }
+    Ok(open(OFlag::O_DIRECTORY)?.into())
+}

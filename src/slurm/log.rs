@@ -1,0 +1,32 @@
+//! Slurm's logger, which any thread may call. It can block while the user's stderr is full.
+
+use super::sys;
+use oomreport::Line;
+use std::ffi::{CString, c_char};
+
+fn send(function: unsafe extern "C" fn(*const c_char, ...), text: &str) {
+    if let Ok(text) = CString::new(text) {
+        // SAFETY: the format takes one string, and gets one.
+        unsafe { function(c"%s".as_ptr(), text.as_ptr()) }
+    }
+}
+
+/// To the user's stderr, and to slurmd's log.
+pub fn to_user(line: &Line) {
+    send(if line.fixed { sys::slurm_error } else { sys::slurm_spank_log }, &line.text);
+}
+
+/// To slurmd's log. Only for init: later, errors also go to the user.
+pub fn error(text: &str) {
+    send(sys::slurm_error, &format!("oom-detect: {text}"));
+}
+
+/// To slurmd's log, at its default level.
+pub fn info(text: &str) {
+    send(sys::slurm_info, &format!("oom-detect: {text}"));
+}
+
+/// To slurmd's log, from `SlurmdDebug=verbose`.
+pub fn verbose(text: &str) {
+    send(sys::slurm_verbose, &format!("oom-detect: {text}"));
+}

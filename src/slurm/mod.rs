@@ -1,0 +1,65 @@
+//! Safe calls into Slurm.
+
+#[allow(dead_code, non_camel_case_types)]
+#[cfg(not(feature = "bindgen"))]
+mod bindings;
+#[allow(dead_code, non_camel_case_types)]
+#[cfg(feature = "bindgen")]
+mod bindings {
+    include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+}
+mod entry;
+pub mod log;
+
+use bindings as sys;
+use std::ffi::{CStr, c_int};
+
+/// The handle of one hook call. It lives on the caller's stack, so it is never kept.
+pub struct Spank(sys::spank_t);
+
+macro_rules! items {
+    ($($name:ident: $item:ident as $type:ty,)+) => {
+        impl Spank {
+            $(pub fn $name(&self) -> Option<$type> {
+                let mut value: $type = 0;
+                // SAFETY: the handle is live, and spank.h gives this item a pointer to this type.
+                let status = unsafe { sys::spank_get_item(self.0, sys::$item, &raw mut value) };
+                (status == 0).then_some(value)
+            })+
+        }
+    };
+}
+
+items! {
+    job_uid: S_JOB_UID as libc::uid_t,
+    job_id: S_JOB_ID as u32,
+    step_id: S_JOB_STEPID as u32,
+    local_task_count: S_JOB_LOCAL_TASK_COUNT as u32,
+    job_memory_mb: S_JOB_ALLOC_MEM as u64,
+    task_global_id: S_TASK_GLOBAL_ID as u32,
+    task_pid: S_TASK_PID as libc::pid_t,
+    task_exit_status: S_TASK_EXIT_STATUS as c_int,
+}
+
+impl Spank {
+    /// # Safety
+    /// `handle` is the one that Slurm passed to a hook that has not returned.
+    unsafe fn new(handle: sys::spank_t) -> Self {
+        Self(handle)
+    }
+
+    fn is_remote(&self) -> bool {
+        // SAFETY: the handle is live.
+        unsafe { sys::spank_remote(self.0) == 1 }
+    }
+
+    /// A variable of the job's environment, which its user controls.
+    pub fn job_variable(&self, name: &CStr) -> Option<String> {
+        let mut buffer = [0u8; 256];
+        let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len() as c_int);
+        // SAFETY: the handle is live, and Slurm writes at most `length` bytes.
+        let status = unsafe { sys::spank_getenv(self.0, name.as_ptr(), start, length) };
+        let value = CStr::from_bytes_until_nul(&buffer).ok().filter(|_| status == 0)?;
+        value.to_str().ok().map(String::from)
+    }
+}
