@@ -1,7 +1,8 @@
-//! Faults for the tests to ask for, in slurmstepd's environment. A release build has none.
+//! Faults for the tests to ask for, in a file that only root can make. A release build has none.
 
 pub fn is_set(name: &str) -> bool {
-    cfg!(debug_assertions) && std::env::var("OOM_DETECT_FAULT").is_ok_and(|fault| fault == name)
+    cfg!(debug_assertions)
+        && std::fs::read_to_string("/run/oom-detect-fault").is_ok_and(|fault| fault.trim() == name)
 }
 
 pub fn panic_if(name: &str) {

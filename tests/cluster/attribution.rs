@@ -1,0 +1,111 @@
+//! Whose kill it is, where that is hard to tell.
+
+use crate::guest::{self, cell, not_in_this_cell};
+
+scene!(
+    a_daemonised_orphan_belongs_to_its_task,
+    "srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] && exit
+         setsid -f sh -c \"sleep 0.5; exec hog 400\"; until [ -e seen ]; do sleep 0.2; done' &
+     await test -s $RECORD; touch seen; wait",
+    |run| run.names_tasks(&[1]).first("role", "child")
+);
+
+scene!(
+    a_task_whose_main_thread_has_ended_is_still_the_task,
+    "sleep 5 # The kernel's rate limit would drop the line that names the process.
+     srun --mem=100 hog 400 0 3",
+    |run| run.names_tasks(&[0]).first("role", "task")
+);
+
+scene!(
+    two_jobs_of_one_user_storm_together,
+    "plugin max_reports=100
+     storm() { srun -J $1 -n2 --mem=50 bash -c 'touch $0; until [[ -e a && -e b ]]; do sleep 0.1; done
+         for n in {1..12}; do choom -n 1000 hog 400; done 2>/dev/null; echo job $SLURM_JOB_ID' $1; }
+     storm b >/dev/null 2>&1 &
+     storm a; wait",
+    |run| {
+        assert!(run.victims.len() >= 48 && run.victims.iter().any(|victim| victim.cgroup.is_none()));
+        run.records_are_right().told_just(|record| run.stdout.contains(&format!("job {}\n", record["job"])));
+    }
+);
+
+scene!(
+    a_line_from_user_space_is_no_kill,
+    "srun --mem=100 sh -c 'echo $$ $(grep -E \"^0::/.*task|memory\" /proc/self/cgroup | cut -d: -f3) >who
+         until [ -e over ]; do sleep 0.2; done; kill -9 $$' &
+     await test -s who; read -r pid path <who
+     echo \"<3>oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),oom_memcg=$path,task_memcg=$path,task=sh,pid=$pid,uid=1000\" >/dev/kmsg
+     echo \"<3>Memory cgroup out of memory: Killed process $pid (sh) total-vm:9000kB, anon-rss:8000kB, file-rss:0kB, shmem-rss:0kB, UID:1000 pgtables:4kB oom_score_adj:0\" >/dev/kmsg
+     touch over; wait; dmesg | tail -n 20",
+    |run| assert!(run.prints("(sh) total-vm:9000kB").is_silent().records.is_empty())
+);
+
+scene!(
+    a_pid_that_comes_round_again_is_a_new_victim,
+    "cat >twice <<'END'
+import os
+for turn in range(2):
+    open(f'ask{turn}', 'w').close()
+    while True:
+        open('go').read()
+        pid = os.fork()
+        if pid == 0:
+            os.execlp('hog', 'hog', '400' if os.getpid() == 30000 else '1')
+        os.wait()
+        if pid == 30000:
+            break
+open('over', 'w').close()
+END
+     mkfifo -m 666 go
+     srun --mem=100 python3 twice &
+     python3 -c 'import os, time
+while not os.path.exists(\"over\"):
+    try: go = os.open(\"go\", os.O_WRONLY | os.O_NONBLOCK)
+    except OSError: time.sleep(0.1); continue
+    open(\"/proc/sys/kernel/ns_last_pid\", \"w\").write(\"29999\"); os.close(go); time.sleep(0.1)'
+     wait",
+    |run| assert_eq!(
+        Vec::from_iter(run.names_tasks(&[0]).victims.iter().map(|it| it.pid)),
+        [30000; 2]
+    )
+);
+
+scene!(a_steps_own_limit, "batch --mem=300 --wrap 'srun --mem=60 hog 400'", |run| {
+    run.names_tasks(&[0]).first("cause", "step_limit").first("limit_kb", 61_440);
+    run.says("its own limit of 60M").says("job's limit is 300M").says("srun's own option");
+});
+
+scene!(the_option_to_raise_is_the_jobs_own, "srun -c2 --mem-per-cpu=40 hog 400", |run| {
+    run.names_tasks(&[0]).says("limit of 80M").says("--mem-per-cpu=80M");
+});
+
+scene!(
+    a_gpu_job_learns_that_it_was_host_memory,
+    "srun --gres=gpu:1 --mem-per-gpu=60 hog 400",
+    |run| {
+        run.names_tasks(&[0]).says("not GPU memory").says("--mem-per-gpu=120M");
+    }
+);
+
+scene!(
+    a_numa_node_runs_out,
+    seconds = 300,
+    "sleep 5 # The kernel's rate limit would drop the line that names the cause.
+     srun --mem=600 numactl --membind=1 hog 400",
+    |run| run.names_tasks(&[0]).first("cause", "numa").says("NUMA memory nodes (1)").lacks("--mem")
+);
+
+#[test]
+#[ignore = "needs the virtual cluster: run `make test`"]
+fn oom_kill_step_takes_the_others_along() {
+    if cell().starts_with("22.05") {
+        return not_in_this_cell("which has no --oom-kill-step");
+    }
+    let script =
+        "srun -n3 --mem=100 --oom-kill-step=1 bash -c '((SLURM_PROCID == 1)) || exec hog 1 100
+        until (($(wc -l </scene/roll) == 2)); do read -rt 0.1 <> <(:); done; exec hog 400'";
+    let run = guest::run(script, 120);
+    run.names_tasks(&[0, 1, 2]).first("task", 1);
+    run.says(&format!("It went with pid {}, the first victim", run.victims[0].pid));
+}

@@ -1,0 +1,223 @@
+//! Holds what the plugin said against the kernel's own log, which it reads without `oomparse`.
+
+use serde_json::Value;
+use std::collections::HashMap;
+
+const KILLED: &str = " terminated by OOM killer.";
+
+/// What a scene left behind.
+pub struct Run {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+    pub slurmd: String,
+    pub records: Vec<Value>,
+    pub victims: Vec<Victim>,
+    /// Each hog's own word on its job, step and task, by pid.
+    roll: HashMap<u64, Vec<String>>,
+}
+
+/// A `Killed process` line, with the cgroup from the line before it.
+#[derive(Debug)]
+pub struct Victim {
+    pub pid: u64,
+    pub cgroup: Option<String>,
+    line: String,
+}
+
+fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
+    Some(text.split_once(before)?.1.split_once(after)?.0)
+}
+
+fn kernels_victims(kmsg: &str) -> Vec<Victim> {
+    let (mut victims, mut cgroup, mut group_of) = (Vec::<Victim>::new(), None, None);
+    for (prefix, text) in kmsg.lines().filter_map(|line| line.split_once(';')) {
+        if !prefix.split(',').next().unwrap().parse().is_ok_and(|priority: u32| priority < 8) {
+            continue;
+        }
+        if text.starts_with("oom-kill:") {
+            cgroup = between(text, "task_memcg=", ",task=").map(String::from);
+        } else if text.contains("due to memory.oom.group") {
+            group_of = victims.last().map(|first| first.pid);
+        } else if text.contains("is already exiting") {
+            cgroup = None;
+        } else if let Some(pid) = between(text, ": Killed process ", " ") {
+            let pid = pid.parse().unwrap();
+            if group_of.take_if(|first| *first == pid).is_none() {
+                victims.push(Victim { pid, cgroup: cgroup.take(), line: text.into() });
+            }
+        }
+    }
+    victims
+}
+
+impl Run {
+    pub fn new(files: HashMap<String, String>) -> Self {
+        // The harness shows this if the scene fails.
+        for name in ["status", "stdout", "stderr", "roll", "record", "slurmd"] {
+            println!(
+                "--- {name}\n{}",
+                files[name].lines().take(150).collect::<Vec<_>>().join("\n")
+            );
+        }
+        let verdicts = files["kmsg"].lines().filter(|line| line.contains("ill"));
+        println!("--- kmsg\n{}", verdicts.take(150).collect::<Vec<_>>().join("\n"));
+        assert_eq!(files["trouble"], "", "a node is drained, or a step lingers");
+        let status = files["status"].trim().parse().unwrap();
+        assert_ne!(status, 124, "the scene ran out of time");
+        let signature = |line: &str| {
+            let (pid, rest) = line.split_once(' ').unwrap();
+            (pid.parse().unwrap(), rest.split(' ').map(String::from).collect())
+        };
+        Self {
+            status,
+            stdout: files["stdout"].clone(),
+            stderr: files["stderr"].clone(),
+            slurmd: files["slurmd"].clone(),
+            records: files["record"]
+                .lines()
+                .map(|line| serde_json::from_str(line).unwrap())
+                .collect(),
+            victims: kernels_victims(&files["kmsg"]),
+            roll: files["roll"].lines().map(signature).collect(),
+        }
+    }
+
+    /// The job, step and task of a victim, by its own word.
+    pub fn truth(&self, pid: u64) -> Option<&[String]> {
+        self.roll.get(&pid).map(|truth| &truth[..])
+    }
+
+    /// The records are the kernel's victims: none missed, invented or twice, and none misplaced.
+    pub fn records_are_right(&self) -> &Self {
+        assert_eq!(self.records.len(), self.victims.len(), "records against the kernel's kills");
+        let mut left: Vec<_> = self.victims.iter().collect();
+        for record in self.records.iter().filter(|record| !record["pid"].is_null()) {
+            let found = left.iter().position(|victim| record["pid"] == victim.pid);
+            self.compare(
+                record,
+                left.remove(found.unwrap_or_else(|| panic!("invented: {record}"))),
+            );
+        }
+        for record in self.records.iter().filter(|record| record["pid"].is_null()) {
+            let fits = |victim: &&Victim| {
+                self.truth(victim.pid).is_some_and(|truth| agrees(record, truth))
+            };
+            let found = left.iter().position(fits);
+            let found =
+                found.or_else(|| left.iter().position(|victim| self.truth(victim.pid).is_none()));
+            left.remove(found.unwrap_or_else(|| panic!("no such victim: {record}")));
+        }
+        self
+    }
+
+    fn compare(&self, record: &Value, victim: &Victim) {
+        let sizes = format!(
+            ") total-vm:{}kB, anon-rss:{}kB,",
+            record["total_vm_kb"], record["anon_rss_kb"]
+        );
+        assert!(victim.line.contains(&sizes), "{record} against {victim:?}");
+        let name = format!(" ({}) ", record["comm"].as_str().unwrap());
+        assert!(victim.line.contains(&name), "{record} against {victim:?}");
+        if let Some(cgroup) = &victim.cgroup {
+            assert_eq!(record["cgroup"], **cgroup);
+        }
+        if let Some(truth) = self.truth(victim.pid) {
+            assert!(agrees(record, truth), "{record} against {truth:?}");
+        }
+    }
+
+    /// The tasks in the user's fixed lines, in order.
+    pub fn told(&self) -> Vec<Option<u64>> {
+        let lines = self.stderr.lines().filter(|line| line.ends_with(KILLED));
+        lines
+            .map(|line| between(line, "error: task", ":").map(|task| task.parse().unwrap()))
+            .collect()
+    }
+
+    /// The user was told of just these records, each with its name and its pid.
+    pub fn told_just(&self, is_theirs: impl Fn(&Value) -> bool) -> &Self {
+        let theirs: Vec<_> = self.records.iter().filter(|record| is_theirs(record)).collect();
+        let (mut told, mut tasks) =
+            (self.told(), Vec::from_iter(theirs.iter().map(|it| it["task"].as_u64())));
+        told.sort();
+        tasks.sort();
+        assert_eq!(told, tasks, "tasks on stderr against the records");
+        for record in theirs.iter().filter(|record| !record["pid"].is_null()) {
+            self.says(&format!(": [{}] ", record["comm"].as_str().unwrap()));
+            self.says(&format!(
+                "oom-detect: pid {} on {} ",
+                record["pid"],
+                record["node"].as_str().unwrap()
+            ));
+        }
+        self
+    }
+
+    /// There was a kill, and the records and alice's stderr have each one, with its pid.
+    pub fn is_exact(&self) -> &Self {
+        assert!(!self.victims.is_empty(), "the kernel killed nothing");
+        assert!(self.records.iter().all(|record| record["pid"].is_u64()), "a victim has no pid");
+        self.records_are_right().told_just(|record| record["uid"] == 1000)
+    }
+
+    /// The same, and each victim has its task. These tasks are among them.
+    pub fn names_tasks(&self, tasks: &[u64]) -> &Self {
+        let told = self.is_exact().told();
+        assert!(told.iter().all(Option::is_some), "a victim has no task");
+        assert!(
+            tasks.iter().all(|&task| told.contains(&Some(task))),
+            "{told:?} lacks one of {tasks:?}"
+        );
+        self
+    }
+
+    /// The job of the helper `survivor` kept its output and its status, and was told of its kill.
+    pub fn survived(&self) -> &Self {
+        self.prints("before\nafter\nexit code 7\n").says("task0: [hog] terminated by OOM killer.")
+    }
+
+    pub fn is_silent(&self) -> &Self {
+        self.lacks("oom-detect").lacks(KILLED).lacks("VmSize")
+    }
+
+    /// The first record has this value.
+    pub fn first(&self, key: &str, value: impl Into<Value>) -> &Self {
+        assert_eq!(self.records[0][key], value.into(), "{key}");
+        self
+    }
+
+    pub fn says(&self, text: &str) -> &Self {
+        assert!(self.stderr.contains(text), "stderr lacks {text:?}");
+        self
+    }
+
+    pub fn lacks(&self, text: &str) -> &Self {
+        assert!(!self.stderr.contains(text), "stderr has {text:?}");
+        self
+    }
+
+    pub fn prints(&self, text: &str) -> &Self {
+        assert!(self.stdout.contains(text), "stdout lacks {text:?}");
+        self
+    }
+
+    pub fn logs(&self, text: &str) -> &Self {
+        assert!(self.slurmd.contains(text), "slurmd's log lacks {text:?}");
+        self
+    }
+
+    pub fn succeeds(&self) -> &Self {
+        assert_eq!(self.status, 0);
+        self
+    }
+}
+
+fn agrees(record: &Value, truth: &[String]) -> bool {
+    let is = |key: &str, truth: &String| {
+        truth == "-" || record[key].to_string().trim_matches('"') == truth
+    };
+    is("job", &truth[0])
+        && is("step", &truth[1])
+        && (record["task"].is_null() || is("task", &truth[2]))
+}

@@ -1,0 +1,115 @@
+//! What sites really run, and what each configuration gives.
+
+use crate::guest::{self, cell, not_in_this_cell};
+
+scene!(salloc, "salloc -n2 --mem=100 srun sh -c '[ $SLURM_PROCID = 0 ] || exec hog 400'", |run| {
+    run.names_tasks(&[1]);
+});
+
+scene!(
+    an_array,
+    "batch --array=0-2 --mem=60 --wrap '[ $SLURM_ARRAY_TASK_ID = 1 ] || hog 400'",
+    |run| assert_ne!(run.names_tasks(&[0]).records[0]["job"], run.records[1]["job"])
+);
+
+scene!(
+    a_heterogeneous_job,
+    "srun -n2 --mem=60 true : -n2 --mem=70 sh -c '[ $SLURM_LOCALID = 0 ] ||
+         SLURM_JOB_ID=- SLURM_PROCID=$SLURM_LOCALID exec hog 400'",
+    |run| run.names_tasks(&[1]).first("limit_kb", 71_680)
+);
+
+scene!(
+    labels,
+    "srun --label -n3 --mem=100 sh -c '[ $SLURM_PROCID != 2 ] || exec hog 400'",
+    |run| {
+        run.names_tasks(&[2]).says("0: oom-detect: pid");
+    }
+);
+
+scene!(
+    an_error_file_per_task,
+    "srun --error=err-%t -n3 --mem=100 sh -c '[ $SLURM_PROCID != 2 ] || exec hog 400'
+     cat err-0 >&2; cat err-1 err-2",
+    |run| assert_eq!(run.names_tasks(&[2]).stdout, "")
+);
+
+scene!(
+    two_nodes,
+    "srun -p two -N2 -n4 --ntasks-per-node=2 --mem=100 sh -c '[ $SLURM_PROCID != 3 ] || exec hog 400'",
+    |run| run.names_tasks(&[3]).first("node", "node2")
+);
+
+scene!(
+    the_extern_step_and_the_interactive_one,
+    "reconfigure PrologFlags=Contain LaunchParameters=use_interactive_step 'InteractiveStepOptions=--interactive hog 400'
+     salloc --mem=60; idle
+     srun --mem=100 sh -c 'touch up; until [ -e over ]; do sleep 0.2; done' 2>&1 &
+     await test -e up
+     # Where pam_slurm_adopt puts a login.
+     step=$(find /sys/fs/cgroup -type d -name step_extern | grep -E 'memory|scope')
+     (cd $step/task_0 2>/dev/null || cd $step/user/task_special; echo $BASHPID >cgroup.procs
+      cd /; SLURM_STEP_ID=extern as alice hog 400) 2>/dev/null
+     await grep -q extern $RECORD; touch over; wait
+     journalctl --sync; journalctl -n2 -t slurmd -o cat",
+    |run| {
+        run.records_are_right().told_just(|record| record["step"] == "interactive");
+        assert_eq!(run.first("step", "interactive").records[1]["step"], "extern");
+        run.prints(".interactive uid=1000\n").prints(".extern uid=1000\n");
+        assert!(!run.stdout.contains("terminated by"));
+    }
+);
+
+scene!(
+    no_cgroup_per_task,
+    "reconfigure TaskPlugin=task/none JobAcctGatherType=jobacct_gather/none
+     job='grep -c task_[0-9] /proc/self/cgroup; [ $SLURM_PROCID = 0 ] && exit; echo $$ >pid
+         until [ -e limited ]; do sleep 0.2; done; hog 400; exec hog 400'
+     srun -n2 sh -c \"$job\" &
+     await test -s pid; limit $(<pid) 60M; touch limited; wait",
+    |run| {
+        run.prints("0\n0\n");
+        if cell() == "22.05-v1" {
+            // v1 then has no memory cgroup of the step's at all.
+            assert_eq!((run.victims.len(), run.told()), (2, vec![Some(1)]));
+        } else {
+            assert_eq!(run.is_exact().says("(task id unknown)").told(), [None, Some(1)]);
+        }
+    }
+);
+
+scene!(
+    no_cgroups_at_all,
+    "reconfigure ProctrackType=proctrack/linuxproc TaskPlugin=task/none JobAcctGatherType=jobacct_gather/none
+     srun -n2 sh -c '[ $SLURM_PROCID = 0 ] && exit; echo $$ >pid
+         until [ -e limited ]; do sleep 0.2; done; hog 400; exec hog 400' &
+     await test -s pid; limit $(<pid) 60M; touch limited; wait",
+    |run| {
+        // Nothing proves whose the child was.
+        assert_eq!((run.victims.len(), run.told()), (2, vec![Some(1)]));
+        run.first("pid", run.victims[1].pid).first("cause", "cgroup_limit");
+    }
+);
+
+scene!(
+    no_access_to_the_kernels_log,
+    "SLURMD_OPTIONS='-p CapabilityBoundingSet=~CAP_SYSLOG -p InaccessiblePaths=/dev/kmsg' reconfigure
+     srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] || exec hog 400'",
+    |run| run.records_are_right().told_just(|_| true).says("task1: [?]").first("source", "counters")
+);
+
+#[test]
+#[ignore = "needs the virtual cluster: run `make test`"]
+fn a_pid_namespace() {
+    if !cell().starts_with("26.05") {
+        return not_in_this_cell("which has no namespace/linux");
+    }
+    let script = "printf 'defaults:\n  auto_base_path: true\n  base_path: /var/spool/slurm/ns-%%n\n  clone_ns_flags: [clone_newpid]\n' \
+            >/etc/slurm/namespace.yaml
+        reconfigure PrologFlags=Contain NamespaceType=namespace/linux
+        rm /scene/roll; undo rm /etc/slurm/namespace.yaml
+        srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] && exit; echo $$; exec hog 400'; touch /scene/roll";
+    let run = guest::run(script, 180);
+    run.names_tasks(&[1]).first("role", None::<u8>);
+    assert_ne!(run.stdout.trim(), run.victims[0].pid.to_string());
+}

@@ -1,0 +1,48 @@
+//! The long scenes, for `make soak`.
+
+scene!(
+    a_step_of_512_tasks,
+    seconds = 1800,
+    "srun -O -n512 --mem=400 sh -c '[ $SLURM_PROCID = 300 ] || exit 0; exec choom -n 1000 hog 600'",
+    |run| run.names_tasks(&[300])
+);
+
+scene!(
+    ten_thousand_kills_in_a_step,
+    seconds = 7200,
+    "echo 0 >/proc/sys/vm/oom_dump_tasks; undo 'echo 1 >/proc/sys/vm/oom_dump_tasks'
+     srun -n2 --mem=40 bash -c '((SLURM_PROCID)) || head -c 24M /dev/zero >/dev/shm/ballast
+         hog-storm 5000'",
+    |run| {
+        assert!(run.victims.len() >= 10_000 && run.stderr.lines().count() < 60);
+        assert_eq!(run.records.len(), run.victims.len());
+        run.records_are_right()
+            .says("more processes were killed for memory on node1, in tasks 0-1");
+    }
+);
+
+scene!(
+    half_of_32_steps_at_once_are_killed,
+    seconds = 1800,
+    "exec 5>gate; flock 5
+     for n in {1..32}; do
+         srun --mem=30 sh -c 'touch up$0; flock -s gate true; [ $(($0 % 2)) = 0 ] && exec hog 100; echo intact' $n &
+     done
+     await eval '(($(ls up* 2>/dev/null | wc -l) == 32))'; flock -u 5; wait",
+    |run| {
+        assert_eq!((run.names_tasks(&[0]).victims.len(), run.stdout.matches("intact").count()), (16, 16));
+    }
+);
+
+scene!(
+    two_hundred_steps_in_a_row,
+    seconds = 3600,
+    "salloc -n2 --mem=60 bash -c 'for n in {1..200}; do
+         timeout 100 srun sh -c \"[ \\$SLURM_PROCID = 1 -a $((n % 4)) = 0 ] && exec hog 400; true\"
+         (($? == 124)) || echo ended
+     done'",
+    |run| assert_eq!(
+        (run.names_tasks(&[1]).victims.len(), run.stdout.matches("ended").count()),
+        (50, 200)
+    )
+);
