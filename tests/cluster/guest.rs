@@ -26,7 +26,8 @@ pub fn cell() -> String {
 
 /// Says that a scene has nothing to show in this cell. It writes past the harness's capture.
 pub fn not_in_this_cell(reason: &str) {
-    write!(std::io::stderr(), "NOT RUN on {}, {reason} ... ", cell()).unwrap();
+    let notice = format!("NOT RUN on {}, {reason} ... ", cell());
+    std::io::stderr().write_all(notice.as_bytes()).unwrap();
 }
 
 fn boot() -> Option<Guest> {

@@ -1,0 +1,123 @@
+//! The command line.
+
+use crate::filter::Filter;
+use clap::{Parser, Subcommand, ValueEnum};
+use std::path::PathBuf;
+
+/// Explains the kills of Linux's OOM killer, in Slurm jobs and elsewhere
+#[derive(Debug, Parser)]
+#[command(
+    name = "oom-detect",
+    version,
+    after_help = "\
+Examples:
+  oom-detect explain                    the kills in this node's kernel log
+  oom-detect summary /var/log/kern.log  who ran out of memory, and how often
+  oom-detect doctor                     is the plugin set up?
+
+Exit codes:
+  0  done, whether or not there were kills
+  1  an input, a device family or a check failed, and is named
+  2  the command line is wrong"
+)]
+pub struct Args {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Report each kill in kernel logs or record files
+    #[command(after_help = "\
+Examples:
+  oom-detect explain --job 4711 /var/log/kern.log*
+  journalctl -k -b all -o short-iso | oom-detect explain --since 7d -
+  oom-detect explain --json --user alice /var/log/oom-detect/kills.jsonl")]
+    Explain(Explain),
+    /// Count kills by user, job, program, node or cause
+    #[command(after_help = "\
+Examples:
+  oom-detect summary --since 7d /var/log/oom-detect/kills.jsonl*
+  oom-detect summary --by node --json /var/log/kern.log")]
+    Summary(Summary),
+    /// Check the plugin's setup on this node, and say what users will get
+    #[command(after_help = "\
+Examples:
+  sudo oom-detect doctor
+  oom-detect doctor --conf /etc/slurm/slurm.conf")]
+    Doctor(Doctor),
+    /// Show the memory and health of this node's accelerators
+    #[command(after_help = "\
+Examples:
+  oom-detect devices
+  oom-detect devices --json --timeout 30")]
+    Devices(Devices),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(oom-detect completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Inputs {
+    /// Kernel logs or record files, plain or gzip; - is standard input [default: this node's log]
+    #[arg(value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub filter: Filter,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Explain {
+    /// Print the JSON record, one line per victim
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub inputs: Inputs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Summary {
+    /// What to count by
+    #[arg(long, value_enum, default_value_t = By::User)]
+    pub by: By,
+    /// Print one JSON object per row
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub inputs: Inputs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum By {
+    User,
+    Job,
+    Program,
+    Node,
+    Cause,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Doctor {
+    /// Slurm's configuration [default: $SLURM_CONF, or the usual places]
+    #[arg(long, value_name = "FILE")]
+    pub conf: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Devices {
+    /// Print one JSON object per device
+    #[arg(long)]
+    pub json: bool,
+    /// The folder that stands for /sys
+    #[arg(long, value_name = "DIR", default_value = "/sys")]
+    pub sysfs: PathBuf,
+    /// How long each vendor's library may take
+    #[arg(long, value_name = "SECONDS", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    pub timeout: u32,
+    /// For the systemd unit: standard input is a step's connection, so mark that step's devices
+    #[arg(long, requires = "json")]
+    pub service: bool,
+    /// Reads one family in this process. Not for use from outside.
+    #[arg(long, hide = true)]
+    pub worker: Option<String>,
+}

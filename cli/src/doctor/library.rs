@@ -1,0 +1,35 @@
+//! Is the plugin built for this Slurm? The file is read, never loaded.
+
+use super::{Findings, slurm::Slurm};
+use crate::terminal::shown_path;
+use object::{Object, ObjectSection, ObjectSymbol};
+use std::path::Path;
+
+fn symbol<'a>(library: &object::File<'a>, name: &str) -> Option<&'a [u8]> {
+    let symbol = library.dynamic_symbols().find(|symbol| symbol.name() == Ok(name))?;
+    let section = library.section_by_index(symbol.section_index()?).ok()?;
+    section.data_range(symbol.address(), symbol.size()).ok()?
+}
+
+fn release_of(path: &Path) -> Result<String, String> {
+    let bytes = std::fs::read(path).map_err(|error| format!("cannot be read: {error}"))?;
+    let library = object::File::parse(&bytes[..]).map_err(|_| "is not a shared library")?;
+    let version = symbol(&library, "plugin_version").and_then(|bytes| bytes.try_into().ok());
+    let version = u32::from_ne_bytes(version.ok_or("is not a Slurm plugin")?);
+    if symbol(&library, "plugin_name") != Some(b"oom-detect\0") {
+        return Err("is another plugin".into());
+    }
+    Ok(format!("{}.{:02}", version >> 16, version >> 8 & 0xff))
+}
+
+pub fn check(path: &Path, slurm: Option<&Slurm>, findings: &mut Findings) {
+    let name = shown_path(path);
+    match (release_of(path), slurm.map(|slurm| &slurm.release)) {
+        (Err(reason), _) => findings.fail(format_args!("{name} {reason}.")),
+        (Ok(built), Some(running)) if built != *running => findings.fail(format_args!(
+            "{name} is built for Slurm {built}, so Slurm {running} will not load it. \
+             Build it again with SLURM_VERSION={running}."
+        )),
+        (Ok(built), _) => findings.ok(format_args!("{name} is built for Slurm {built}.")),
+    }
+}

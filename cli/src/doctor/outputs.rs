@@ -1,0 +1,81 @@
+//! Will the record, syslog and the device service work?
+
+use super::{Findings, conf::Conf};
+use crate::plugin_settings::Settings;
+use crate::terminal::{counted, shown_path};
+use serde_json::Value;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+/// The plugin's own patience.
+const SERVICE_LIMIT: Duration = Duration::from_secs(10);
+
+pub fn check(settings: &Settings, cgroup_conf: &Conf, findings: &mut Findings) {
+    match &settings.record {
+        Some(path) => check_record(path, findings),
+        None => findings
+            .note("No record is kept. record=/var/log/oom-detect/kills.jsonl would keep one."),
+    }
+    if settings.do_syslog && !Path::new("/dev/log").exists() {
+        findings.note("do_syslog is set, but there is no /dev/log: no syslog daemon runs.");
+    }
+    if let Some(socket) = &settings.devices {
+        check_service(socket, findings);
+        if !cgroup_conf.is_on("ConstrainDevices") {
+            findings.note("Without ConstrainDevices=yes in cgroup.conf no device is proven to be a step's, so none is shown.");
+        }
+    }
+}
+
+fn check_record(path: &Path, findings: &mut Findings) {
+    let name = shown_path(path);
+    match path.symlink_metadata() {
+        Ok(file) if file.is_symlink() => findings
+            .fail(format_args!("The record {name} is a symbolic link, which is never followed.")),
+        Ok(file) if !file.is_file() || file.nlink() > 1 || file.uid() != 0 => {
+            findings.fail(format_args!(
+                "The record {name} must be a regular file of root's, with one name."
+            ));
+        }
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            findings.note(format_args!("Only root can check the record {name}."));
+        }
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            findings.fail(format_args!("The record {name}: {error}."))
+        }
+        _ => findings.ok(format_args!("Kills are recorded in {name}.")),
+    }
+}
+
+fn ask(socket: &Path) -> io::Result<String> {
+    let (socket, (sender, receiver)) = (socket.to_owned(), channel());
+    // Even connecting can block, when the service's queue is full.
+    std::thread::spawn(move || {
+        sender.send(
+            UnixStream::connect(socket).and_then(|stream| io::read_to_string(stream.take(4 << 20))),
+        )
+    });
+    receiver.recv_timeout(SERVICE_LIMIT).map_err(|_| ErrorKind::TimedOut)?
+}
+
+fn check_service(socket: &Path, findings: &mut Findings) {
+    let name = shown_path(socket);
+    let is_device =
+        |line| serde_json::from_str::<Value>(line).is_ok_and(|device| device["vendor"].is_string());
+    match ask(socket) {
+        Ok(answer) if answer.is_empty() => findings.note("The device service answers, but finds no device. See oom-detect devices."),
+        Ok(answer) if answer.lines().all(is_device) => {
+            let devices = counted(answer.lines().count() as u64, "device");
+            findings.ok(format_args!("The device service answers, with {devices}."));
+        }
+        Ok(_) => findings.fail(format_args!("What answers at {name} is not the device service.")),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => findings.note("Only root can check the device service."),
+        Err(error) => findings.fail(format_args!(
+            "The device service at {name} does not answer: {error}. Try systemctl enable --now oom-detect-devices.socket."
+        )),
+    }
+}

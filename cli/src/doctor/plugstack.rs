@@ -1,0 +1,58 @@
+//! Is the plugin listed in plugstack.conf?
+
+use super::{Findings, conf};
+use crate::terminal::shown_path;
+use std::path::{Path, PathBuf};
+
+pub const FILE_NAME: &str = "oom-detect.so";
+
+pub struct Entry {
+    pub file: PathBuf,
+    pub arguments: Vec<String>,
+    need: String,
+    listed_in: PathBuf,
+}
+
+fn collect(path: &Path, depth: u32, entries: &mut Vec<Entry>) -> Result<(), String> {
+    for line in conf::lines(path, depth)? {
+        let words: Vec<_> = line.split_whitespace().map(String::from).collect();
+        if let Some(files) = conf::included(&line, path) {
+            files.iter().try_for_each(|file| collect(file, depth + 1, entries))?;
+        } else if let [need, file, arguments @ ..] = &words[..]
+            && (file.ends_with(FILE_NAME) || file.ends_with("liboom_detect.so"))
+        {
+            let (need, arguments) = (need.clone(), arguments.to_vec());
+            entries.push(Entry { file: file.into(), arguments, need, listed_in: path.into() });
+        }
+    }
+    Ok(())
+}
+
+pub fn check(path: &Path, findings: &mut Findings) -> Option<Entry> {
+    let mut entries = Vec::new();
+    let cure = format!("Add the line \"optional {FILE_NAME}\" to it.");
+    match collect(path, 0, &mut entries) {
+        Err(error) => findings.fail(format_args!("Cannot read {error}. {cure}")),
+        Ok(()) if entries.is_empty() => {
+            findings.fail(format_args!("The plugin is not listed in {}. {cure}", shown_path(path)));
+        }
+        Ok(()) => {}
+    }
+    let mut entries = entries.into_iter();
+    let entry = entries.next()?;
+    let place = shown_path(&entry.listed_in);
+    match entry.need.as_str() {
+        "optional" => findings.ok(format_args!("The plugin is listed in {place}.")),
+        "required" => findings.note(format_args!(
+            "The plugin is \"required\" in {place}. With \"optional\", jobs also run when it cannot be loaded."
+        )),
+        _ => findings.fail(format_args!("The plugin's line in {place} must start with \"optional\".")),
+    }
+    for again in entries {
+        findings.fail(format_args!(
+            "It is listed again in {}. Keep one line.",
+            shown_path(&again.listed_in)
+        ));
+    }
+    Some(entry)
+}

@@ -1,0 +1,64 @@
+//! The Slurm that is installed here.
+
+use crate::child;
+use crate::terminal::shown_path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+pub struct Slurm {
+    /// Such as `24.11`.
+    pub release: String,
+    prefix: PathBuf,
+}
+
+impl Slurm {
+    pub fn find() -> Option<Self> {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let folders: Vec<_> = std::env::split_paths(&path).chain(["/usr/sbin".into()]).collect();
+        let names = ["slurmd", "srun", "sinfo", "scontrol"];
+        names
+            .iter()
+            .flat_map(|name| folders.iter().map(move |folder| folder.join(name)))
+            .find_map(Self::ask)
+    }
+
+    fn ask(program: PathBuf) -> Option<Self> {
+        let program = program.canonicalize().ok()?;
+        let child = child::start(Command::new(&program).arg("-V")).ok()?;
+        let output =
+            String::from_utf8(child::finish(child, Duration::from_secs(10)).ok()?.0).ok()?;
+        let mut numbers = output.split_whitespace().nth(1)?.split('.').map(str::parse::<u8>);
+        let release = format!("{}.{:02}", numbers.next()?.ok()?, numbers.next()?.ok()?);
+        Some(Self { release, prefix: program.parent()?.parent()?.into() })
+    }
+}
+
+/// Where Slurm finds a plugin, or else the places that were tried, as the end of a sentence.
+pub fn find_plugin(
+    file: &Path,
+    plugin_dir: Option<&str>,
+    slurm: Option<&Slurm>,
+) -> Result<PathBuf, String> {
+    let folders: Vec<PathBuf> = match (plugin_dir, slurm) {
+        _ if file.is_absolute() => return file.exists().then(|| file.into()).ok_or(String::new()),
+        (Some(list), _) => list.split(':').map(PathBuf::from).collect(),
+        (None, Some(slurm)) => ["lib*/slurm", "lib/*/slurm", "lib/*/slurm-wlm"]
+            .iter()
+            .filter_map(|pattern| glob::glob(&slurm.prefix.join(pattern).to_string_lossy()).ok())
+            .flatten()
+            .flatten()
+            .collect(),
+        (None, None) => Vec::new(),
+    };
+    folders.iter().map(|folder| folder.join(file)).find(|path| path.exists()).ok_or_else(|| {
+        let places: Vec<_> = folders.iter().map(|folder| shown_path(folder)).collect();
+        match places.is_empty() {
+            true => {
+                " in a plugin folder that can be found; set PluginDir, or list it by its full path"
+                    .into()
+            }
+            false => format!(" in {}", places.join(" or ")),
+        }
+    })
+}

@@ -1,0 +1,50 @@
+//! The `oom-detect` command.
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod child;
+mod devices;
+mod doctor;
+mod explain;
+mod filter;
+mod input;
+#[path = "../../src/settings.rs"]
+mod plugin_settings;
+mod summary;
+mod terminal;
+mod users;
+
+use args::{Args, Command};
+use clap::{CommandFactory, Parser};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let command = Args::parse().command;
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match run(command, &mut out).and_then(|is_sound| out.flush().map(|()| is_sound)) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::warn(format_args!("cannot write the output: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Returns false after a problem that it has named. An error is one of writing to `out`.
+fn run(command: Command, out: &mut impl Write) -> io::Result<bool> {
+    match command {
+        Command::Explain(args) => explain::run(&args, out),
+        Command::Summary(args) => summary::run(&args, out),
+        Command::Doctor(args) => doctor::run(&args, out),
+        Command::Devices(args) => devices::run(&args, out),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "oom-detect", &mut script);
+            out.write_all(&script).map(|()| true)
+        }
+    }
+}
