@@ -4,6 +4,7 @@ use crate::circumstances::Circumstances;
 use crate::inbox::{Event, Inbox};
 use crate::ledger::{Evidence, Finding, Ledger};
 use crate::output::Outputs;
+use crate::room::Room;
 use crate::settings::Settings;
 use crate::slurm::log;
 use crate::sources::counters::Counters;
@@ -43,6 +44,7 @@ pub struct Engine {
     pub counters: Option<Counters>,
     ledger: Ledger,
     pub outputs: Outputs,
+    pub room: Room,
     behind: bool,
 }
 
@@ -67,6 +69,7 @@ impl Engine {
             places: None,
             wants_counters: settings.sources.counters,
             counters: None,
+            room: Room::default(),
             behind: false,
         }
     }
@@ -82,6 +85,9 @@ impl Engine {
     }
 
     pub fn look(&mut self, inbox: &Inbox, reason: Reason) {
+        if reason == Reason::Bell {
+            self.room.wait();
+        }
         let began = Instant::now();
         let is_due = reason > Reason::Woken || self.undecided_until().is_some_and(|at| at <= began);
         let (logged, gap, caught_up) = self.read_log(is_due);
@@ -122,6 +128,7 @@ impl Engine {
         let outcome = self.kmsg.as_mut().map_or(Ok(true), |kmsg| {
             kmsg.drain(urgent, |news| match news {
                 News::Kill(kill) => logged.push(Logged::new(kill)),
+                News::Report => self.room.wait(),
                 News::Gap => gap = true,
             })
         });

@@ -30,7 +30,6 @@ struct Session {
     shared: Arc<Shared>,
     watcher: Option<Watcher>,
     has_run_out: bool,
-    needs_bell: bool,
     tree: Option<Tree>,
     /// The running tasks by pid, each with its counter.
     running: BTreeMap<u32, Option<Counter>>,
@@ -57,7 +56,6 @@ pub fn init<'a>(spank: &Spank, arguments: impl Iterator<Item = &'a [u8]>) {
         opened.map_err(|reason| log::verbose(&format!("not using {path}: {reason}"))).ok()
     });
     let engine = Engine::new(&settings, step.clone(), oomkilled.clone());
-    let needs_bell = engine.kmsg.is_none() && settings.sources.counters;
     let shared = Arc::new(Shared { inbox: Inbox::default(), engine: Mutex::new(engine) });
     let watcher = Watcher::start(shared.clone()).map_err(|error| {
         log::info(&format!("cannot start a thread ({error}); kills are reported when tasks exit"));
@@ -68,7 +66,6 @@ pub fn init<'a>(spank: &Spank, arguments: impl Iterator<Item = &'a [u8]>) {
         shared,
         watcher: watcher.ok(),
         has_run_out: false,
-        needs_bell,
         tree: None,
         running: BTreeMap::new(),
         has_asked_request: false,
@@ -89,8 +86,9 @@ pub fn task_post_fork(spank: &Spank) {
     } else {
         session.counter_of("self");
     }
-    if session.needs_bell
-        && !had_cgroups
+    // The watcher opens what it needs of them now, while the job still has memory to spare.
+    if !had_cgroups
+        && session.tree.is_some()
         && let Some(watcher) = &session.watcher
     {
         watcher.wake();

@@ -16,6 +16,7 @@ mod ledger;
 #[allow(unsafe_code)]
 mod libjob;
 mod output;
+mod room;
 mod settings;
 mod sleep;
 #[allow(unsafe_code)]

@@ -2,6 +2,7 @@
 
 use crate::engine::{Engine, Reason};
 use crate::inbox::{Inbox, Wish};
+use crate::room::Room;
 use crate::slurm::log;
 use crate::sources::bell::Bell;
 use crate::threads::{self, lock};
@@ -56,11 +57,14 @@ impl Watcher {
 }
 
 fn watch(shared: &Shared, wake: &EventFd) {
-    let (mut bell, mut has_tried_bell) = (None::<Bell>, false);
+    let (mut bell, mut has_tried_bell, mut has_room) = (None::<Bell>, false, false);
     let (mut echoes, mut next_echo) = (0, Instant::now());
     loop {
-        let engine = lock(&shared.engine);
+        let mut engine = lock(&shared.engine);
         let mut reason = Reason::Woken;
+        if !has_room && let Some(places) = &engine.places {
+            (engine.room, has_room) = (Room::open(places), true);
+        }
         if engine.kmsg.is_none()
             && engine.counters.is_some()
             && !has_tried_bell

@@ -23,6 +23,8 @@ const MAX_KILLS: u32 = 64;
 
 pub enum News<'a> {
     Kill(&'a Kill<'a>),
+    /// A report is about to be taken in. Nothing has been allocated so far.
+    Report,
     /// Records were overwritten before they were read.
     Gap,
 }
@@ -45,7 +47,8 @@ impl Kmsg {
         file.seek(SeekFrom::End(0))?;
         Ok(Self {
             file: Arc::new(file),
-            buffer: vec![0; RECORD_BYTES].into(),
+            // Not zeros, for which no pages need exist until a kill has to pay for them.
+            buffer: vec![b' '; RECORD_BYTES].into(),
             assembler: Assembler::new().row_limit(TABLE_ROWS),
             next_sequence: None,
             window_end: Instant::now(),
@@ -69,7 +72,7 @@ impl Kmsg {
         if now >= self.window_end {
             (self.window_end, self.noise) = (now + WINDOW, 0);
         }
-        let mut kills = 0;
+        let (mut kills, mut has_report) = (0, false);
         for _ in 0..MAX_RECORDS {
             if kills >= MAX_KILLS || (self.noise >= MAX_NOISE && !urgent) {
                 break;
@@ -99,6 +102,9 @@ impl Kmsg {
                 self.noise = self.noise.saturating_add(1);
                 continue;
             };
+            if !std::mem::replace(&mut has_report, true) {
+                tell(News::Report);
+            }
             self.assembler.push(message, Stamp::new(None, Some(record.uptime_us)), |kill| {
                 // A process that was chosen while it was exiting anyway is not killed.
                 if kill.confirmed {

@@ -14,7 +14,7 @@ scene!(
 
 scene!(
     a_heterogeneous_job,
-    "srun -n2 --mem=60 true : -n2 --mem=70 sh -c '[ $SLURM_LOCALID = 0 ] ||
+    "srun -p two -n2 -N1 --mem=60 true : -p two -N1 -n2 --mem=70 sh -c '[ $SLURM_LOCALID = 0 ] ||
          SLURM_JOB_ID=- SLURM_PROCID=$SLURM_LOCALID exec hog 400'",
     |run| run.names_tasks(&[1]).first("limit_kb", 71_680)
 );
@@ -42,7 +42,7 @@ scene!(
 
 scene!(
     the_extern_step_and_the_interactive_one,
-    "reconfigure PrologFlags=Contain LaunchParameters=use_interactive_step 'InteractiveStepOptions=--interactive hog 400'
+    "reconfigure PrologFlags=Contain LaunchParameters=use_interactive_step 'InteractiveStepOptions=\"--interactive hog 400\"'
      salloc --mem=60; idle
      srun --mem=100 sh -c 'touch up; until [ -e over ]; do sleep 0.2; done' 2>&1 &
      await test -e up

@@ -46,3 +46,13 @@ scene!(
         (50, 200)
     )
 );
+
+scene!(
+    a_report_never_costs_the_job_another_process,
+    seconds = 1800,
+    "for round in {1..6}; do srun --mem=100 bash -c 'for n in {1..100}; do hog 400; done 2>/dev/null; echo intact'; done",
+    |run| assert_eq!(
+        (run.records_are_right().victims.len(), run.stdout.matches("intact").count()),
+        (600, 6)
+    )
+);

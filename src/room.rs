@@ -1,0 +1,69 @@
+//! Holds the watcher back while the job's memory is full.
+//!
+//! slurmstepd counts against the job's limit. If it needs memory between a kill and the moment that
+//! the victim's is freed, even just to open a file, the kernel can kill a second process for it.
+
+use crate::sleep;
+use crate::sources::places::Places;
+use oomparse::cgroup::{self, Version};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
+
+/// More than a report needs.
+const MARGIN_BYTES: u64 = 1 << 20;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
+const WAIT_LIMIT: Duration = Duration::from_millis(200);
+/// A job can stay full: of page cache, or in a storm. Then the log must still be read.
+const HOLD_OFF: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub struct Room {
+    /// The usage and the limit of each cgroup that limits slurmstepd.
+    gauges: Vec<[File; 2]>,
+    gave_up: Option<Instant>,
+}
+
+fn read(file: &File) -> Option<u64> {
+    let mut buffer = [0; 32];
+    let length = file.read_at(&mut buffer, 0).ok()?;
+    cgroup::value(&buffer[..length])
+}
+
+impl Room {
+    pub fn open(places: &Places) -> Self {
+        let (names, cgroups) = match places.tree.version {
+            Version::V1 => (
+                ["memory.usage_in_bytes", "memory.limit_in_bytes"],
+                &[places.job(), &places.step][..],
+            ),
+            Version::V2 => (["memory.current", "memory.max"], &[places.job()][..]),
+        };
+        let gauge = |cgroup: &&[u8]| {
+            // The kernel allocates a file's buffer at the first read, so that is done now.
+            let open = |name| {
+                File::open(places.tree.file(cgroup, name)).ok().filter(|file| read(file).is_some())
+            };
+            Some([open(names[0])?, open(names[1])?])
+        };
+        Self { gauges: cgroups.iter().filter_map(gauge).collect(), gave_up: None }
+    }
+
+    fn is_full(&self) -> bool {
+        let is_full = |[usage, limit]: &[File; 2]| Some(read(usage)? + MARGIN_BYTES > read(limit)?);
+        self.gauges.iter().any(|gauge| is_full(gauge) == Some(true))
+    }
+
+    /// Returns when there is room, which after a kill takes a millisecond or so. It allocates nothing.
+    pub fn wait(&mut self) {
+        let start = Instant::now();
+        while self.gave_up.is_none_or(|then| then + HOLD_OFF < start) && self.is_full() {
+            match start.elapsed() {
+                waited if waited < WAIT_LIMIT => {
+                    _ = sleep::until([], Some(Instant::now() + (waited / 4).max(SHORTEST_PAUSE)))
+                }
+                _ => self.gave_up = Some(Instant::now()),
+            }
+        }
+    }
+}

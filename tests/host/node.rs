@@ -1,0 +1,164 @@
+//! The kernel's side of the stand-in: its cgroups, its log and `/proc`.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::os::unix::fs::{FileExt, symlink};
+use std::os::unix::net::UnixDatagram;
+use std::path::PathBuf;
+
+pub const JOB: &str = "/system.slice/slurmstepd.scope/job_4711";
+const V1_JOB: &str = "/slurm/uid_1000/job_4711";
+
+/// The pid of a task's own process.
+pub fn pid(task: u32) -> u32 {
+    1000 + task
+}
+
+pub struct Node {
+    root: tempfile::TempDir,
+    pub is_v1: bool,
+    log: UnixDatagram,
+    pub log_reader: UnixDatagram,
+    sequence: Cell<u64>,
+    killed: RefCell<HashSet<u32>>,
+    counts: RefCell<HashMap<String, u64>>,
+}
+
+impl Node {
+    /// A node with cgroup v2, the kernel's log and the initial pid namespace.
+    pub fn new() -> Self {
+        let (log, log_reader) = UnixDatagram::pair().unwrap();
+        log.set_write_timeout(Some(crate::stepd::PATIENCE)).unwrap();
+        let root = tempfile::tempdir().unwrap();
+        let node = Self {
+            root,
+            is_v1: false,
+            log,
+            log_reader,
+            sequence: Cell::new(0),
+            killed: RefCell::default(),
+            counts: RefCell::default(),
+        };
+        node.write("/dev/kmsg", "");
+        node.set_pid_namespace(4_026_531_836);
+        node
+    }
+
+    pub fn v1() -> Self {
+        Self { is_v1: true, ..Self::new() }
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.root.path().join(path.trim_start_matches('/'))
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path("new"), content).unwrap();
+        fs::rename(self.path("new"), self.path(path)).unwrap();
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap_or_default()
+    }
+
+    pub fn set_pid_namespace(&self, inode: u64) {
+        self.write("/proc/self/ns/pid", "");
+        fs::remove_file(self.path("/proc/self/ns/pid")).unwrap();
+        symlink(format!("pid:[{inode}]"), self.path("/proc/self/ns/pid")).unwrap();
+    }
+
+    pub fn job(&self) -> &'static str {
+        if self.is_v1 { V1_JOB } else { JOB }
+    }
+
+    pub fn task_cgroup(&self, task: u32) -> String {
+        format!("{}/step_0{}/task_{task}", self.job(), if self.is_v1 { "" } else { "/user" })
+    }
+
+    /// Puts a process in a cgroup, which is made if it is new.
+    pub fn place(&self, pid: impl std::fmt::Display, cgroup: &str) {
+        let hierarchy = if self.is_v1 { "0::/other\n4:memory" } else { "0:" };
+        self.write(&format!("/proc/{pid}/cgroup"), format!("{hierarchy}:{cgroup}\n"));
+        self.raise(cgroup, 0);
+    }
+
+    /// Counts kills in a cgroup, and on v2 then in its ancestors, as the kernel does.
+    pub fn raise(&self, cgroup: &str, mut kills: u64) {
+        let mut path = cgroup;
+        while !path.is_empty() {
+            let mut counts = self.counts.borrow_mut();
+            let count = counts.entry(path.into()).or_default();
+            *count += kills;
+            let file = match self.is_v1 {
+                true => self.path(&format!("/sys/fs/cgroup/memory{path}/memory.oom_control")),
+                false => self.path(&format!("/sys/fs/cgroup{path}/memory.events")),
+            };
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            let file =
+                fs::OpenOptions::new().write(true).create(true).truncate(false).open(file).unwrap();
+            file.write_all_at(format!("oom_kill_disable 0\noom_kill {count:<9}\n").as_bytes(), 0)
+                .unwrap();
+            kills *= u64::from(!self.is_v1);
+            path = path.rsplit_once('/').unwrap().0;
+        }
+    }
+
+    pub fn log_as(&self, priority: u32, text: &str) {
+        let sequence = self.sequence.replace(self.sequence.get() + 1);
+        self.log
+            .send(format!("{priority},{sequence},{},-;{text}\n", sequence * 10).as_bytes())
+            .unwrap();
+    }
+
+    pub fn has_killed(&self, pid: u32) -> bool {
+        self.killed.borrow().contains(&pid)
+    }
+
+    pub fn log(&self, text: &str) {
+        let victim =
+            text.split_once("Killed process ").and_then(|(_, rest)| rest.split(' ').next());
+        self.killed.borrow_mut().extend(victim.map(|pid| pid.parse::<u32>().unwrap()));
+        self.log_as(6, text);
+    }
+
+    pub fn lose_records(&self) {
+        self.sequence.set(self.sequence.get() + 50);
+    }
+
+    /// The one line that the kernel's rate limit leaves.
+    pub fn log_bare(&self, pid: u32, uid: u32) {
+        self.log(&format!(
+            "Memory cgroup out of memory: Killed process {pid} (hog) total-vm:409600kB, anon-rss:98304kB, \
+             file-rss:1024kB, shmem-rss:1024kB, UID:{uid} pgtables:244kB oom_score_adj:0"
+        ));
+    }
+
+    pub fn log_report(&self, pid: u32, cgroup: &str) {
+        self.log("hog invoked oom-killer: gfp_mask=0xcc0(GFP_KERNEL), order=0, oom_score_adj=0");
+        self.log("memory: usage 102400kB, limit 102400kB, failcnt 9");
+        self.log_verdict(pid, cgroup);
+    }
+
+    pub fn log_verdict(&self, pid: u32, cgroup: &str) {
+        let limited = cgroup.split("/step_").next().unwrap();
+        self.log(&format!(
+            "oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),cpuset=/,mems_allowed=0,\
+             oom_memcg={limited},task_memcg={cgroup},task=hog,pid={pid},uid=1000"
+        ));
+        self.log_bare(pid, 1000);
+    }
+
+    /// A kill in a task's cgroup, with its whole report.
+    pub fn kill(&self, task: u32, pid: u32) {
+        self.raise(&self.task_cgroup(task), 1);
+        self.log_report(pid, &self.task_cgroup(task));
+    }
+
+    /// The same in a storm.
+    pub fn kill_bare(&self, task: u32, pid: u32) {
+        self.raise(&self.task_cgroup(task), 1);
+        self.log_bare(pid, 1000);
+    }
+}

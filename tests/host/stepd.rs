@@ -1,0 +1,193 @@
+//! Drives the stand-in host, `tests/programs/host.c`.
+
+use crate::build::built;
+use crate::node::{Node, pid};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+/// Turns a hang into a failure. No test depends on how long it is.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const SIGKILLED: u32 = 9;
+
+pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
+    let limit = Instant::now() + PATIENCE;
+    while !is_done() {
+        assert!(Instant::now() < limit, "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+pub struct Stepd<'a> {
+    node: &'a Node,
+    pub process: Child,
+    commands: BufReader<UnixStream>,
+    running: Vec<u32>,
+}
+
+/// What a step left behind.
+pub struct Outcome {
+    pub stderr: String,
+    pub slurmd: String,
+    pub records: Vec<Value>,
+}
+
+impl<'a> Stepd<'a> {
+    pub fn command() -> Command {
+        let mut command = Command::new(&built().host);
+        command.arg(&built().plugin).env("LD_LIBRARY_PATH", built().folder.join("good"));
+        command
+    }
+
+    /// The host, with the plugin loaded. The user's stderr is the file `stderr`, unless one is given.
+    pub fn spawn(node: &'a Node, mut command: Command, stderr: Option<Stdio>) -> Self {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        ours.set_read_timeout(Some(PATIENCE)).unwrap();
+        command.current_dir(node.path("")).env("SLURMD_NODENAME", "node17");
+        command
+            .stdin(OwnedFd::from(node.log_reader.try_clone().unwrap()))
+            .stdout(OwnedFd::from(theirs));
+        command.stderr(stderr.unwrap_or_else(|| File::create(node.path("stderr")).unwrap().into()));
+        let process = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let mut stepd = Self { node, process, commands: BufReader::new(ours), running: Vec::new() };
+        stepd.order("load");
+        stepd
+    }
+
+    pub fn new(node: &'a Node) -> Self {
+        Self::spawn(node, Self::command(), None)
+    }
+
+    /// A running step of four tasks.
+    pub fn start(node: &'a Node, arguments: &str) -> Self {
+        Self::new(node).launch(arguments, 4)
+    }
+
+    /// Runs init, with a record and `$ROOT` replaced, and starts tasks, each in its own cgroup.
+    pub fn launch(mut self, arguments: &str, tasks: u32) -> Self {
+        self.order(&format!("set TASKS {tasks}"));
+        self.init(arguments);
+        for task in 0..tasks {
+            self.node.place(pid(task), &self.node.task_cgroup(task));
+            self.fork(task);
+        }
+        self
+    }
+
+    pub fn init(&mut self, arguments: &str) -> Duration {
+        let root = self.node.path("").display().to_string();
+        self.order(&format!("init record=$ROOT/record {arguments}").replace("$ROOT/", &root))
+    }
+
+    /// Every hook must return 0. Returns how long it took.
+    pub fn order(&mut self, command: &str) -> Duration {
+        self.commands.get_mut().write_all(format!("{command}\n").as_bytes()).unwrap();
+        let mut answer = String::new();
+        self.commands.read_line(&mut answer).expect("the hook never returned");
+        let nanoseconds =
+            answer.strip_prefix("0 ").unwrap_or_else(|| panic!("{command}: {answer:?}"));
+        Duration::from_nanos(nanoseconds.trim().parse().unwrap())
+    }
+
+    pub fn fork(&mut self, task: u32) -> Duration {
+        self.running.push(task);
+        self.order(&format!("fork {task} {} 0", pid(task)))
+    }
+
+    pub fn reap(&mut self, task: u32, status: u32) -> Duration {
+        self.running.retain(|&other| other != task);
+        self.order(&format!("reap {task} {} {status}", pid(task)))
+    }
+
+    pub fn reap_all(&mut self) -> Duration {
+        let node = self.node;
+        let status = |task| if node.has_killed(pid(task)) { SIGKILLED } else { 0 };
+        self.running.clone().into_iter().map(|task| self.reap(task, status(task))).sum()
+    }
+
+    /// Makes things happen while the plugin cannot look, so that it finds them all at once.
+    pub fn meanwhile(&self, happen: impl FnOnce()) {
+        let id = Pid::from_raw(self.process.id() as i32);
+        kill(id, Signal::SIGSTOP).unwrap();
+        wait_until("the host to stop", || {
+            self.threads("stat").iter().all(|stat| stat.contains(") T "))
+        });
+        happen();
+        kill(id, Signal::SIGCONT).unwrap();
+    }
+
+    /// One file of `/proc` for each of the host's threads.
+    pub fn threads(&self, file: &str) -> Vec<String> {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
+        threads
+            .filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join(file)).ok())
+            .collect()
+    }
+
+    /// Waits, without any hook, until the user has this text.
+    pub fn hears(&self, text: &str) {
+        wait_until(text, || self.node.read("stderr").contains(text));
+    }
+
+    /// Ends the step. Slurm closes the user's stderr before the exit hook, so that is read first.
+    pub fn finish(mut self) -> Outcome {
+        self.reap_all();
+        let stderr = self.node.read("stderr");
+        self.order("exit");
+        self.order("unload");
+        self.commands.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+        let status = self.process.wait().unwrap();
+        let slurmd = self.node.read("slurmd.log");
+        assert!(status.success(), "{status}\n{}", self.node.read("stderr"));
+        let records = self
+            .node
+            .read("record")
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
+        Outcome { stderr, slurmd, records }
+    }
+}
+
+impl Drop for Stepd<'_> {
+    fn drop(&mut self) {
+        let _ = (self.process.kill(), self.process.wait());
+        if std::thread::panicking() {
+            println!("--- slurmd's log\n{:.5000}", self.node.read("slurmd.log"));
+        }
+    }
+}
+
+impl Outcome {
+    /// Each record as `task/pid/role`, with `?` for null, joined by spaces.
+    pub fn victims(&self) -> String {
+        let victim = |it: &Value| format!("{}/{}/{}", it["task"], it["pid"], it["role"]);
+        self.records
+            .iter()
+            .map(victim)
+            .collect::<Vec<_>>()
+            .join(" ")
+            .replace("null", "?")
+            .replace('"', "")
+    }
+
+    pub fn told(&self) -> usize {
+        self.stderr.matches("terminated by OOM killer.\n").count()
+    }
+
+    pub fn says(&self, text: &str) -> &Self {
+        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        self
+    }
+
+    pub fn logs(&self, text: &str) -> &Self {
+        assert!(self.slurmd.contains(text), "no {text:?} in:\n{}", self.slurmd);
+        self
+    }
+}
