@@ -37,7 +37,7 @@ pub(crate) fn describe(victim: &Victim) -> Option<String> {
             1 => String::new(),
             many => format!("{many} x "),
         };
-        let capped = if kb < consumer.rss_kb { "about " } else { "" };
+        let capped = if kb < consumer.rss_kb { "up to " } else { "" };
         parts.push(format!("{count}{} {capped}{}", consumer.name, Size::kb(kb)));
     }
     let tmpfs = "shared memory or files in tmpfs such as /dev/shm";

@@ -66,7 +66,9 @@ impl<'a> Killed<'a> {
                 b"file-rss" => &mut self.sizes.file_rss_kb,
                 b"shmem-rss" => &mut self.sizes.shmem_rss_kb,
                 b"UID" => {
-                    self.uid = scan.spaces().number();
+                    // More digits after a space are the rest of a number that was broken in two.
+                    let uid = scan.spaces().number();
+                    self.uid = uid.filter(|_| !matches!(scan.0, [b' ', b'0'..=b'9', ..]));
                     continue;
                 }
                 b"oom_score_adj" => {

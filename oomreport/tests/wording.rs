@@ -1,0 +1,176 @@
+//! The report for each cause, word for word. `cargo insta review` accepts a change.
+
+use insta::assert_snapshot;
+use oomparse::{Event, Reader};
+use oomreport::{Cause, DeviceUse, MemoryOption, Narrator, Record, Role, Size, Tally, Timestamp, Victim};
+use std::time::Duration;
+
+const JOB: &str = "/system.slice/slurmstepd.scope/job_4711";
+const GIB: u64 = 1 << 20;
+
+/// A child of task 2, as the plugin has it. `middle` is the log between the usage and the verdict.
+fn victim(constraint: &str, middle: &str, rss_kb: u64) -> Victim {
+    let usage = match constraint.starts_with("MEMCG") {
+        true => format!("memory: usage {0}kB, limit {0}kB, failcnt 1", 16 * GIB),
+        false => format!("{} pages RAM", 64 * GIB / 4),
+    };
+    let reason = if constraint.starts_with("MEMCG") { "Memory cgroup out" } else { "Out" };
+    let log = format!(
+        "python3 invoked oom-killer: gfp_mask=0xcc0, order=0\n{usage}\n{middle}\n\
+         oom-kill:constraint=CONSTRAINT_{constraint},task_memcg={JOB}/step_0/user/task_2,task=python3,pid=4242,uid=1000\n\
+         {reason} of memory: Killed process 4242 (python3) total-vm:80000000kB, anon-rss:{rss_kb}kB, file-rss:0kB, \
+         shmem-rss:0kB, UID:1000 pgtables:1kB oom_score_adj:0\n"
+    );
+    let mut found = None;
+    Reader::new().feed(log.as_bytes(), |event| {
+        if let Event::Kill(kill) = event {
+            found = Some(Victim::from_kill(kill));
+        }
+    });
+    let mut victim = found.unwrap();
+    (victim.record.node, victim.record.role) = (Some("node17".into()), Some(Role::Child));
+    victim
+}
+
+/// The victim's row, and others of `(name, uid, kB)`.
+fn table(rss_kb: u64, others: &[(&str, u32, u64)]) -> String {
+    let rows = others.iter().map(|(name, uid, kb)| format!("[ 1] {uid} 1 1 {} 0 {name}\n", kb / 4));
+    let head = "[ pid ] uid tgid total_vm rss oom_score_adj name";
+    format!("{head}\n{}[ 4242] 1000 4242 20000000 {} 0 python3", rows.collect::<String>(), rss_kb / 4)
+}
+
+fn at_limit(cgroup: &str, middle: &str, rss_kb: u64) -> Victim {
+    victim(&format!("MEMCG,oom_memcg={cgroup}"), middle, rss_kb)
+}
+
+fn on_a_full_node(rss_kb: u64, allocated_kb: u64) -> Victim {
+    let mut victim = victim("NONE,global_oom", &table(rss_kb, &[("secret", 1001, 30 * GIB)]), rss_kb);
+    victim.facts.allocated_kb = Some(allocated_kb);
+    victim
+}
+
+fn told(victims: &[Victim]) -> String {
+    let mut narrator = Narrator::new();
+    victims.iter().flat_map(|victim| narrator.tell(victim)).map(|line| line.text + "\n").collect()
+}
+
+fn explained(victim: &Victim) -> String {
+    Narrator::new().explain(victim).into_iter().map(|line| line.text + "\n").collect()
+}
+
+#[test]
+fn a_jobs_limit_is_explained_once() {
+    let mut task = at_limit(JOB, &table(15 * GIB, &[]), 15 * GIB);
+    task.record.role = Some(Role::Task);
+    assert_snapshot!(told(&[task, at_limit(JOB, "", GIB), Record::default().into()]));
+}
+
+#[test]
+fn each_option_to_raise() {
+    let options = [MemoryOption::PerNode(16_384), MemoryOption::PerCpu(4000), MemoryOption::PerGpu(8192), MemoryOption::PerNode(0)];
+    let report = |option| {
+        let mut victim = at_limit(JOB, "", 15 * GIB);
+        (victim.facts.option, victim.facts.has_gpus) = (Some(option), matches!(option, MemoryOption::PerGpu(_)));
+        explained(&victim)
+    };
+    assert_snapshot!(options.map(report).join("\n"));
+}
+
+#[test]
+fn a_steps_limit() {
+    let report = |job_limit_kb| {
+        let mut victim = at_limit(&format!("{JOB}/step_0/user"), "", 15 * GIB);
+        victim.facts.job_limit_kb = job_limit_kb;
+        explained(&victim)
+    };
+    assert_snapshot!([Some(128 * GIB), Some(20 * GIB), Some(16 * GIB), None].map(report).join("\n"));
+}
+
+#[test]
+fn what_held_the_memory() {
+    let stats = |shmem: u64, kernel: u64| format!("Memory cgroup stats for {JOB}:\nshmem {}\nkernel {}\n", shmem << 30, kernel << 30);
+    let workers = [("worker", 1000, 3 * GIB), ("worker", 1000, 3 * GIB), ("slurmstepd", 0, 4 * GIB)];
+    let forked = [("worker", 1000, 10 * GIB); 8];
+    let cases = [(stats(0, 0), &workers[..]), (stats(0, 0), &forked), (stats(12, 0), &[]), (stats(0, 12), &[])];
+    let report = |(stats, others): (String, _)| explained(&at_limit(JOB, &(stats + &table(4 * GIB, others)), 4 * GIB));
+    assert_snapshot!(cases.map(report).join("\n"));
+}
+
+#[test]
+fn a_cgroup_above_the_job_shows_no_processes() {
+    assert_snapshot!(explained(&at_limit("/system.slice", &table(GIB, &[("secret", 1001, 9 * GIB)]), GIB)));
+}
+
+#[test]
+fn the_node_ran_out() {
+    let mut measured = on_a_full_node(GIB, 8 * GIB);
+    measured.facts.job_peak_kb = Some(2 * GIB);
+    let cases = [on_a_full_node(10 * GIB, 4 * GIB), on_a_full_node(50 * GIB, 60 * GIB), on_a_full_node(GIB, 8 * GIB), measured];
+    assert_snapshot!(cases.each_ref().map(explained).join("\n"));
+}
+
+#[test]
+fn numa_nodes_ran_out() {
+    let mut victim = victim("CPUSET,nodemask=(null),cpuset=x,mems_allowed=0-1,global_oom", "", GIB);
+    victim.facts.has_gpus = true;
+    assert_snapshot!(explained(&victim));
+}
+
+#[test]
+fn a_group_went_together() {
+    let (mut member, mut group) = (at_limit(JOB, "", GIB), oomreport::Group::default());
+    group.first_pid = Some(4242);
+    (member.record.pid, member.facts.group) = (Some(4243), Some(group));
+    assert_snapshot!(told(&[at_limit(JOB, "", 15 * GIB), member]));
+}
+
+#[test]
+fn little_is_known() {
+    let mut counted = Victim::default();
+    (counted.record.task, counted.record.node) = (Some(3), Some("node17".into()));
+    let [mut bare, mut global, mut manual] = std::array::from_fn(|_| counted.clone());
+    (bare.record.cause, global.facts.not_a_limit, manual.facts.manual) = (Cause::CgroupLimit, true, true);
+    assert_snapshot!([told(&[counted]), explained(&bare), explained(&global), explained(&manual)].join("\n"));
+}
+
+#[test]
+fn a_flood() {
+    let line = |tasks: &[Option<u32>]| {
+        let mut tally = Tally::default();
+        tasks.iter().for_each(|&task| tally.add(task));
+        tally.line("node17").text
+    };
+    let scattered: Vec<_> = (0..5000).map(|task| Some(task * 2)).collect();
+    assert_snapshot!([&[Some(4)][..], &[Some(7), Some(0), Some(1), Some(1), Some(2), None], &[None, None], &scattered].map(line).join("\n"));
+}
+
+#[test]
+fn devices() {
+    let device = |index, more: &str| {
+        let line = format!(r#"{{"vendor":"nvidia","index":{index},"name":"H100\u001b",{more},"in_step":true}}"#);
+        DeviceUse::parse(line.as_bytes())
+    };
+    let healthy = device(0, r#""memory_used_kb":11534336,"memory_total_kb":83886080,"fault":null"#).unwrap();
+    let faulty = device(1, r#""memory_used_kb":null,"fault":"fallen off the bus""#).unwrap();
+    let line = |devices: &[DeviceUse]| DeviceUse::line(devices, "node17", Duration::from_millis(240)).map(|line| line.text);
+    assert_eq!((device(2, r#""memory_used_kb":null"#), line(&[])), (None, None));
+    assert!(line(&vec![healthy.clone(); 64]).unwrap().len() < 1000);
+    assert_snapshot!(line(&[healthy, faulty]).unwrap());
+}
+
+#[test]
+fn sizes_round_down_and_times_follow_the_calendar() {
+    assert_eq!([1023, 1024, GIB - 1, 12 * GIB - 1, 1536 * GIB].map(|kb| Size::kb(kb).to_string()), ["1023K", "1M", "1023M", "11.9G", "1.5T"]);
+    let time = |us| Timestamp::from_unix_us(us).map(|time| time.to_string());
+    assert_eq!(time(1_709_251_199_000_001).unwrap(), "2024-02-29T23:59:59.000001Z");
+    assert_eq!(time(4_133_980_799_000_000).unwrap(), "2100-12-31T23:59:59.000000Z");
+    assert_eq!((time(-1), time(i64::MAX)), (None, None));
+}
+
+#[test]
+fn any_text_makes_valid_json() {
+    let (mut record, mut line) = (Record::default(), String::new());
+    record.comm = Some("\"\\\n\0é".into());
+    record.write_json(&mut line);
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&line).unwrap()["comm"], "\"\\\n\0é");
+}
