@@ -3,6 +3,7 @@
 use crate::sources::cgroup::ancestors;
 use crate::sources::places::Places;
 use crate::step::{Request, Step};
+use nix::sys::sysinfo::sysinfo;
 use oomparse::{Printable, SlurmPath};
 use oomreport::{Cause, Timestamp, Victim};
 use std::cell::OnceCell;
@@ -32,6 +33,7 @@ impl<'a> Circumstances<'a> {
             self.places.and_then(|it| SlurmPath::parse(&it.step)?.sluid).map(String::from);
         (facts.option, facts.has_gpus) = (self.request.option, self.request.has_gpus);
         facts.allocated_kb = self.step.allocated_kb;
+        facts.node_kb = sysinfo().ok().map(|node| node.ram_total() / 1024).or(facts.node_kb);
 
         if record.cause == Cause::CgroupLimit {
             // Such a cgroup can hold other people's jobs.

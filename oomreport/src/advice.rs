@@ -16,8 +16,8 @@ pub(crate) fn describe(victim: &Victim) -> Option<String> {
                 if facts.job_limit_kb.is_none() { " The job needs at least as much." } else { "" };
             format!("Raise srun's own option, {example}{or_less}.{unless}")
         }
-        Cause::JobLimit | Cause::StepLimit if facts.option == Some(MemoryOption::PerNode(0)) => {
-            format!("The job asked for all of the node's memory. {SPEND_LESS}")
+        Cause::JobLimit | Cause::StepLimit if has_whole_node(victim) => {
+            format!("The job already has about all of the node's memory. {SPEND_LESS}")
         }
         Cause::JobLimit | Cause::StepLimit => {
             format!("Ask for more, {}{or_less}.", example(facts.option, record.limit_kb))
@@ -31,6 +31,11 @@ pub(crate) fn describe(victim: &Victim) -> Option<String> {
         }
         Cause::CgroupLimit | Cause::Unknown => return None,
     })
+}
+
+fn has_whole_node(Victim { record, facts }: &Victim) -> bool {
+    facts.option == Some(MemoryOption::PerNode(0))
+        || record.limit_kb.zip(facts.node_kb).is_some_and(|(limit, node)| limit >= node - node / 10)
 }
 
 fn example(option: Option<MemoryOption>, per_node_kb: Option<u64>) -> String {

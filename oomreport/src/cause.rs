@@ -45,7 +45,9 @@ pub(crate) fn describe(victim: &Victim) -> String {
         Cause::CgroupLimit => match &facts.limit_cgroup {
             Some(path) => format!("The cgroup {path} reached its limit{of} of host memory{on}."),
             None => {
-                format!("A limit{of} on host memory was reached{on}. The kernel's log does not say which.")
+                format!(
+                    "A limit{of} on host memory was reached{on}. The kernel's log does not say which."
+                )
             }
         },
         Cause::Node => match &record.node {

@@ -2,7 +2,9 @@
 
 use insta::assert_snapshot;
 use oomparse::{Event, Reader};
-use oomreport::{Cause, DeviceUse, MemoryOption, Narrator, Record, Role, Size, Tally, Timestamp, Victim};
+use oomreport::{
+    Cause, DeviceUse, MemoryOption, Narrator, Record, Role, Size, Tally, Timestamp, Victim,
+};
 use std::time::Duration;
 
 const JOB: &str = "/system.slice/slurmstepd.scope/job_4711";
@@ -36,7 +38,11 @@ fn victim(constraint: &str, middle: &str, rss_kb: u64) -> Victim {
 fn table(rss_kb: u64, others: &[(&str, u32, u64)]) -> String {
     let rows = others.iter().map(|(name, uid, kb)| format!("[ 1] {uid} 1 1 {} 0 {name}\n", kb / 4));
     let head = "[ pid ] uid tgid total_vm rss oom_score_adj name";
-    format!("{head}\n{}[ 4242] 1000 4242 20000000 {} 0 python3", rows.collect::<String>(), rss_kb / 4)
+    format!(
+        "{head}\n{}[ 4242] 1000 4242 20000000 {} 0 python3",
+        rows.collect::<String>(),
+        rss_kb / 4
+    )
 }
 
 fn at_limit(cgroup: &str, middle: &str, rss_kb: u64) -> Victim {
@@ -44,7 +50,8 @@ fn at_limit(cgroup: &str, middle: &str, rss_kb: u64) -> Victim {
 }
 
 fn on_a_full_node(rss_kb: u64, allocated_kb: u64) -> Victim {
-    let mut victim = victim("NONE,global_oom", &table(rss_kb, &[("secret", 1001, 30 * GIB)]), rss_kb);
+    let mut victim =
+        victim("NONE,global_oom", &table(rss_kb, &[("secret", 1001, 30 * GIB)]), rss_kb);
     victim.facts.allocated_kb = Some(allocated_kb);
     victim
 }
@@ -67,10 +74,16 @@ fn a_jobs_limit_is_explained_once() {
 
 #[test]
 fn each_option_to_raise() {
-    let options = [MemoryOption::PerNode(16_384), MemoryOption::PerCpu(4000), MemoryOption::PerGpu(8192), MemoryOption::PerNode(0)];
+    let options = [
+        MemoryOption::PerNode(16_384),
+        MemoryOption::PerCpu(4000),
+        MemoryOption::PerGpu(8192),
+        MemoryOption::PerNode(0),
+    ];
     let report = |option| {
         let mut victim = at_limit(JOB, "", 15 * GIB);
-        (victim.facts.option, victim.facts.has_gpus) = (Some(option), matches!(option, MemoryOption::PerGpu(_)));
+        (victim.facts.option, victim.facts.has_gpus) =
+            (Some(option), matches!(option, MemoryOption::PerGpu(_)));
         explained(&victim)
     };
     assert_snapshot!(options.map(report).join("\n"));
@@ -83,29 +96,50 @@ fn a_steps_limit() {
         victim.facts.job_limit_kb = job_limit_kb;
         explained(&victim)
     };
-    assert_snapshot!([Some(128 * GIB), Some(20 * GIB), Some(16 * GIB), None].map(report).join("\n"));
+    assert_snapshot!(
+        [Some(128 * GIB), Some(20 * GIB), Some(16 * GIB), None].map(report).join("\n")
+    );
 }
 
 #[test]
 fn what_held_the_memory() {
-    let stats = |shmem: u64, kernel: u64| format!("Memory cgroup stats for {JOB}:\nshmem {}\nkernel {}\n", shmem << 30, kernel << 30);
-    let workers = [("worker", 1000, 3 * GIB), ("worker", 1000, 3 * GIB), ("slurmstepd", 0, 4 * GIB)];
+    let stats = |shmem: u64, kernel: u64| {
+        format!("Memory cgroup stats for {JOB}:\nshmem {}\nkernel {}\n", shmem << 30, kernel << 30)
+    };
+    let workers =
+        [("worker", 1000, 3 * GIB), ("worker", 1000, 3 * GIB), ("slurmstepd", 0, 4 * GIB)];
     let forked = [("worker", 1000, 10 * GIB); 8];
-    let cases = [(stats(0, 0), &workers[..]), (stats(0, 0), &forked), (stats(12, 0), &[]), (stats(0, 12), &[])];
-    let report = |(stats, others): (String, _)| explained(&at_limit(JOB, &(stats + &table(4 * GIB, others)), 4 * GIB));
+    let cases = [
+        (stats(0, 0), &workers[..]),
+        (stats(0, 0), &forked),
+        (stats(12, 0), &[]),
+        (stats(0, 12), &[]),
+    ];
+    let report = |(stats, others): (String, _)| {
+        explained(&at_limit(JOB, &(stats + &table(4 * GIB, others)), 4 * GIB))
+    };
     assert_snapshot!(cases.map(report).join("\n"));
 }
 
 #[test]
 fn a_cgroup_above_the_job_shows_no_processes() {
-    assert_snapshot!(explained(&at_limit("/system.slice", &table(GIB, &[("secret", 1001, 9 * GIB)]), GIB)));
+    assert_snapshot!(explained(&at_limit(
+        "/system.slice",
+        &table(GIB, &[("secret", 1001, 9 * GIB)]),
+        GIB
+    )));
 }
 
 #[test]
 fn the_node_ran_out() {
     let mut measured = on_a_full_node(GIB, 8 * GIB);
     measured.facts.job_peak_kb = Some(2 * GIB);
-    let cases = [on_a_full_node(10 * GIB, 4 * GIB), on_a_full_node(50 * GIB, 60 * GIB), on_a_full_node(GIB, 8 * GIB), measured];
+    let cases = [
+        on_a_full_node(10 * GIB, 4 * GIB),
+        on_a_full_node(50 * GIB, 60 * GIB),
+        on_a_full_node(GIB, 8 * GIB),
+        measured,
+    ];
     assert_snapshot!(cases.each_ref().map(explained).join("\n"));
 }
 
@@ -129,8 +163,11 @@ fn little_is_known() {
     let mut counted = Victim::default();
     (counted.record.task, counted.record.node) = (Some(3), Some("node17".into()));
     let [mut bare, mut global, mut manual] = std::array::from_fn(|_| counted.clone());
-    (bare.record.cause, global.facts.not_a_limit, manual.facts.manual) = (Cause::CgroupLimit, true, true);
-    assert_snapshot!([told(&[counted]), explained(&bare), explained(&global), explained(&manual)].join("\n"));
+    (bare.record.cause, global.facts.not_a_limit, manual.facts.manual) =
+        (Cause::CgroupLimit, true, true);
+    assert_snapshot!(
+        [told(&[counted]), explained(&bare), explained(&global), explained(&manual)].join("\n")
+    );
 }
 
 #[test]
@@ -141,18 +178,32 @@ fn a_flood() {
         tally.line("node17").text
     };
     let scattered: Vec<_> = (0..5000).map(|task| Some(task * 2)).collect();
-    assert_snapshot!([&[Some(4)][..], &[Some(7), Some(0), Some(1), Some(1), Some(2), None], &[None, None], &scattered].map(line).join("\n"));
+    assert_snapshot!(
+        [
+            &[Some(4)][..],
+            &[Some(7), Some(0), Some(1), Some(1), Some(2), None],
+            &[None, None],
+            &scattered
+        ]
+        .map(line)
+        .join("\n")
+    );
 }
 
 #[test]
 fn devices() {
     let device = |index, more: &str| {
-        let line = format!(r#"{{"vendor":"nvidia","index":{index},"name":"H100\u001b",{more},"in_step":true}}"#);
+        let line = format!(
+            r#"{{"vendor":"nvidia","index":{index},"name":"H100\u001b",{more},"in_step":true}}"#
+        );
         DeviceUse::parse(line.as_bytes())
     };
-    let healthy = device(0, r#""memory_used_kb":11534336,"memory_total_kb":83886080,"fault":null"#).unwrap();
+    let healthy =
+        device(0, r#""memory_used_kb":11534336,"memory_total_kb":83886080,"fault":null"#).unwrap();
     let faulty = device(1, r#""memory_used_kb":null,"fault":"fallen off the bus""#).unwrap();
-    let line = |devices: &[DeviceUse]| DeviceUse::line(devices, "node17", Duration::from_millis(240)).map(|line| line.text);
+    let line = |devices: &[DeviceUse]| {
+        DeviceUse::line(devices, "node17", Duration::from_millis(240)).map(|line| line.text)
+    };
     assert_eq!((device(2, r#""memory_used_kb":null"#), line(&[])), (None, None));
     assert!(line(&vec![healthy.clone(); 64]).unwrap().len() < 1000);
     assert_snapshot!(line(&[healthy, faulty]).unwrap());
@@ -160,7 +211,10 @@ fn devices() {
 
 #[test]
 fn sizes_round_down_and_times_follow_the_calendar() {
-    assert_eq!([1023, 1024, GIB - 1, 12 * GIB - 1, 1536 * GIB].map(|kb| Size::kb(kb).to_string()), ["1023K", "1M", "1023M", "11.9G", "1.5T"]);
+    assert_eq!(
+        [1023, 1024, GIB - 1, 12 * GIB - 1, 1536 * GIB].map(|kb| Size::kb(kb).to_string()),
+        ["1023K", "1M", "1023M", "11.9G", "1.5T"]
+    );
     let time = |us| Timestamp::from_unix_us(us).map(|time| time.to_string());
     assert_eq!(time(1_709_251_199_000_001).unwrap(), "2024-02-29T23:59:59.000001Z");
     assert_eq!(time(4_133_980_799_000_000).unwrap(), "2100-12-31T23:59:59.000000Z");

@@ -2,7 +2,7 @@
 //!
 //! The kernel raises a counter, then prints the line, one kill at a time. So when the bare lines of
 //! our user equal the counters' unexplained rise, they are ours, unless one is a stranger's and one
-//! of ours is about to be printed. A short quiet rules that out.
+//! of ours has not been read yet. A short quiet, in which no counter moves, rules that out.
 
 use super::tasks::Tasks;
 use super::{Evidence, Finding, Found};
@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 const QUIET: Duration = Duration::from_millis(50);
 /// How long a counted kill waits for its line.
 const PATIENCE: Duration = Duration::from_millis(150);
-const MAX_PENDING: usize = 512;
+/// How many lines may be held. A storm that never pauses is then told by the counters alone.
+const MAX_HELD: usize = 512;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Unit {
@@ -45,7 +46,6 @@ struct Candidate {
 struct Batch {
     lines: Vec<Candidate>,
     shares: Vec<(usize, u64)>,
-    ripe: Instant,
 }
 
 #[derive(Debug, Default)]
@@ -53,6 +53,8 @@ pub struct Counts {
     units: Vec<Unit>,
     pending: Vec<Candidate>,
     batches: Vec<Batch>,
+    /// When the counters will have stood still for long enough.
+    ripe: Option<Instant>,
     /// Lines were lost or mixed with strangers'. None can be trusted until the counts are even again.
     doubtful: bool,
     /// Until when to wait for the lines of so many kills.
@@ -60,13 +62,16 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn update(&mut self, rises: &[u64]) {
+    pub fn update(&mut self, rises: &[u64], now: Instant) {
+        if rises.iter().sum::<u64>() != self.total() {
+            self.ripe = Some(now + QUIET);
+        }
         self.units.resize(rises.len().max(self.units.len()), Unit::default());
         self.units.iter_mut().zip(rises).for_each(|(unit, &rise)| unit.rise = rise);
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let ripe = self.batches.first().map(|batch| batch.ripe);
+        let ripe = self.ripe.filter(|_| !self.batches.is_empty());
         ripe.into_iter().chain(self.waiting.map(|(until, _)| until)).min()
     }
 
@@ -123,6 +128,10 @@ impl Counts {
         self.doubtful = true;
     }
 
+    fn total(&self) -> u64 {
+        self.units.iter().map(|unit| unit.rise).sum()
+    }
+
     fn owed(&self) -> u64 {
         self.units.iter().map(Unit::owed).sum()
     }
@@ -134,12 +143,12 @@ impl Counts {
     pub fn settle(&mut self, evidence: &Evidence, tasks: &Tasks, found: Found<'_>) {
         let overdrawn = |unit: &Unit| unit.reserved > 0 && unit.rise < unit.told + unit.reserved;
         let lines = self.pending.len();
-        if lines as u64 > self.owed() || lines > MAX_PENDING || self.units.iter().any(overdrawn) {
+        let held = lines + self.batches.iter().map(|batch| batch.lines.len()).sum::<usize>();
+        if lines as u64 > self.owed() || held > MAX_HELD || self.units.iter().any(overdrawn) {
             self.doubt();
         }
-        if evidence.caught_up {
-            let ripe = self.batches.partition_point(|batch| batch.ripe <= evidence.began);
-            for batch in self.batches.drain(..ripe).collect::<Vec<_>>() {
+        if evidence.caught_up && self.ripe.is_some_and(|ripe| ripe <= evidence.began) {
+            for batch in std::mem::take(&mut self.batches) {
                 self.confirm(batch, tasks, found);
             }
         }
@@ -153,11 +162,11 @@ impl Counts {
         } else if !self.doubtful && lines == owed && owed > 0 && evidence.caught_up {
             let (lines, shares) = (std::mem::take(&mut self.pending), self.shares());
             shares.iter().for_each(|&(unit, count)| self.units[unit].reserved += count);
-            self.batches.push(Batch { lines, shares, ripe: evidence.ended + QUIET });
+            self.batches.push(Batch { lines, shares });
         }
 
         // In a storm some line is always on its way. Only waiting for the same kills runs out.
-        let total: u64 = self.units.iter().map(|unit| unit.rise).sum();
+        let total = self.total();
         let explained = total - self.owed() + self.pending.len() as u64;
         if self.waiting.is_none_or(|(_, awaited)| explained >= awaited) {
             self.waiting = (explained < total).then_some((evidence.ended + PATIENCE, total));

@@ -99,7 +99,7 @@ impl Ledger {
     }
 
     pub fn weigh(&mut self, mut evidence: Evidence, found: Found<'_>) {
-        self.counts.update(&evidence.rises);
+        self.counts.update(&evidence.rises, evidence.ended);
         if evidence.gap {
             self.counts.doubt();
         }

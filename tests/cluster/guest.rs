@@ -33,7 +33,7 @@ pub fn not_in_this_cell(reason: &str) {
 fn boot() -> Option<Guest> {
     #[allow(clippy::zombie_processes, reason = "it ends with this process, when its input closes")]
     let mut qemu = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/boot"))
-        .arg(cell())
+        .args([&cell(), "--with-test-kit"])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn()

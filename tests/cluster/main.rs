@@ -14,11 +14,16 @@ macro_rules! scene {
     };
 }
 
-mod attribution;
-mod classic;
-mod faults;
 mod guest;
 mod judge;
-mod outputs;
-mod sites;
-mod soak;
+
+mod scenes {
+    mod attribution;
+    mod classic;
+    mod devices;
+    mod faults;
+    mod outputs;
+    mod package;
+    mod sites;
+    mod soak;
+}

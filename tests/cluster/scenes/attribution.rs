@@ -76,13 +76,17 @@ scene!(a_steps_own_limit, "batch --mem=300 --wrap 'srun --mem=60 hog 400'", |run
     run.says("its own limit of 60M").says("job's limit is 300M").says("srun's own option");
 });
 
-scene!(the_option_to_raise_is_the_jobs_own, "srun -c2 --mem-per-cpu=40 hog 400", |run| {
-    run.names_tasks(&[0]).says("limit of 80M").says("--mem-per-cpu=80M");
-});
+scene!(
+    the_option_to_raise_is_the_jobs_own,
+    "batch -c2 --mem-per-cpu=40 --wrap 'srun hog 400'",
+    |run| {
+        run.names_tasks(&[0]).says("limit of 80M").says("--mem-per-cpu=80M");
+    }
+);
 
 scene!(
     a_gpu_job_learns_that_it_was_host_memory,
-    "srun --gres=gpu:1 --mem-per-gpu=60 hog 400",
+    "batch --gres=gpu:1 --mem-per-gpu=60 --wrap 'srun hog 400'",
     |run| {
         run.names_tasks(&[0]).says("not GPU memory").says("--mem-per-gpu=120M");
     }

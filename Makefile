@@ -1,0 +1,59 @@
+# SLURM_VERSION or SLURM_INCLUDE_DIR picks the Slurm release. The default is the installed one.
+PREFIX ?= /usr/local
+export PREFIX DESTDIR SYSCONFDIR SLURM_PLUGIN_DIR
+export PATH := $(PATH):$(HOME)/.cargo/bin
+# The job is the user's own text, which make must not expand.
+override JOB := $(value JOB)
+export JOB
+
+CELLS := 22.05-v1 22.05-v2 24.11 26.05 26.05-contain
+GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring
+CHECKERS := shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git
+SCENES := cargo test --locked --test cluster -- --ignored --test-threads=1
+
+.PHONY: build install uninstall deb rpm demo test lint matrix soak bench fuzz
+
+build:
+	cargo build --locked --release
+
+# Under sudo there is often no cargo, and then what was built before is installed.
+install: $(if $(shell PATH='$(PATH)' command -v cargo),build)
+	packaging/files install
+
+uninstall:
+	packaging/files uninstall
+
+deb rpm: build
+	packaging/$@
+
+demo:
+	@tools/need rust $(GUEST)
+	@tests/cluster/demo
+
+test:
+	@tools/need rust $(GUEST) $(CHECKERS)
+	tools/lint
+	tools/check-bindings trixie
+	cargo test --locked -- --include-ignored --skip scenes::
+	$(SCENES) --skip soak::
+
+lint:
+	@tools/need rust $(CHECKERS)
+	tools/lint
+
+matrix:
+	@tools/need rust $(GUEST) libclang-dev
+	tools/check-bindings bookworm trixie forky
+	@for cell in $(CELLS); do CELL=$$cell $(SCENES) --skip soak:: || failed="$$failed $$cell"; done; \
+	test -z "$$failed" || { echo "Failed cells:$$failed"; exit 1; }
+
+soak:
+	@tools/need rust $(GUEST)
+	CELL=26.05-contain $(SCENES) soak::
+
+bench:
+	@tools/need rust $(GUEST) ripgrep time
+	cargo bench --locked --bench hooks --bench explain --bench steps
+
+fuzz:
+	tools/fuzz

@@ -1,0 +1,141 @@
+//! The plugin's cost under the stand-in host, beside an empty plugin and none.
+
+#![allow(dead_code, reason = "the tests' helpers do more than this needs")]
+
+#[path = "../tests/host/build.rs"]
+mod build;
+#[path = "../tests/host/node.rs"]
+mod node;
+#[path = "../tests/host/stepd.rs"]
+mod stepd;
+
+use build::built;
+use node::{Node, pid};
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+use stepd::Stepd;
+
+const ARGUMENTS: &str = "do_syslog max_reports=1000";
+
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}
+
+fn host<'a>(node: &'a Node, plugin: &Path) -> Stepd<'a> {
+    let mut command = Command::new(&built().host);
+    command.arg(plugin);
+    Stepd::spawn(node, command, None)
+}
+
+/// One step in a fresh process: the time in init and exit, and that per task in the other hooks.
+fn step(node: &Node, plugin: &Path, tasks: u32) -> [Duration; 2] {
+    let mut stepd = host(node, plugin);
+    let init = stepd.init(ARGUMENTS);
+    let per_task =
+        ((0..tasks).map(|task| stepd.fork(task)).sum::<Duration>() + stepd.reap_all()) / tasks;
+    [init + stepd.order("exit"), per_task]
+}
+
+/// The sum of a number in one of each thread's files.
+fn sum(stepd: &Stepd<'_>, file: &str, key: &str) -> u64 {
+    let value = |line: &str| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok();
+    stepd.threads(file).iter().filter_map(|text| text.lines().find_map(value)).sum()
+}
+
+fn private_kb(stepd: &Stepd<'_>) -> u64 {
+    sum(stepd, "status", "RssAnon:") / stepd.threads("comm").len() as u64
+}
+
+fn hooks(plugins: &[(&str, &Path); 3]) {
+    let node = Node::new();
+    (0..640).for_each(|task| node.place(pid(task), &node.task_cgroup(task)));
+    for (tasks, rounds) in [(64, 200), (640, 20)] {
+        let mut samples = [const { Vec::new() }; 3];
+        for _ in 0..rounds {
+            samples
+                .iter_mut()
+                .zip(plugins)
+                .for_each(|(all, (_, plugin))| all.push(step(&node, plugin, tasks)));
+        }
+        for (all, (name, _)) in samples.iter().zip(plugins) {
+            let [fixed, per_task] =
+                [0, 1].map(|part| median(all.iter().map(|times| times[part]).collect()));
+            println!("{tasks} tasks, {name}: init plus exit {fixed:.1?}, per task {per_task:.1?}");
+        }
+    }
+}
+
+fn idleness() {
+    let node = Node::new();
+    let stepd = Stepd::start(&node, ARGUMENTS);
+    sleep(Duration::from_millis(200));
+    let before = sum(&stepd, "status", "voluntary_ctxt_switches:");
+    sleep(Duration::from_secs(5));
+    println!(
+        "wake-ups in 5 quiet seconds: {}",
+        sum(&stepd, "status", "voluntary_ctxt_switches:") - before
+    );
+
+    let (before, start) = (sum(&stepd, "schedstat", ""), Instant::now());
+    while start.elapsed() < Duration::from_secs(5) {
+        node.log("eth0: link is not ready");
+    }
+    let share = (sum(&stepd, "schedstat", "") - before) as f64 / start.elapsed().as_nanos() as f64;
+    println!("share of a core under an endless flood of the log: {:.1}%", share * 100.0);
+}
+
+fn memory(empty: &Path) {
+    let node = Node::new();
+    let baseline = private_kb(&host(&node, empty).launch(ARGUMENTS, 64));
+    let stepd = Stepd::new(&node).launch(ARGUMENTS, 64);
+    let quiet = private_kb(&stepd);
+    node.log("memory: usage 102400kB, limit 102400kB, failcnt 9");
+    node.log("[  pid  ]   uid  tgid total_vm      rss pgtables_bytes swapents oom_score_adj name");
+    (1..=10_000)
+        .for_each(|row| node.log(&format!("[{row}] 1000 {row} 102400 {row} 0 0 0 worker{row}")));
+    node.raise(&node.task_cgroup(0), 1);
+    node.log_verdict(10_000, &node.task_cgroup(0));
+    stepd::wait_until("the record", || !node.read("record").is_empty());
+    // The allocator gives nothing this small back, so what is there now was the peak.
+    println!(
+        "private memory over the empty plugin's: {} KiB, and {} KiB after a report with 10,000 rows",
+        quiet - baseline,
+        private_kb(&stepd) - baseline
+    );
+    println!("size of the library: {} KiB", built().plugin.metadata().unwrap().len() / 1024);
+}
+
+fn latency() {
+    let mut times: Vec<_> = (0..200)
+        .map(|_| {
+            let (node, (reader, writer)) = (Node::new(), std::io::pipe().unwrap());
+            let _stepd =
+                Stepd::spawn(&node, Stepd::command(), Some(writer.into())).launch(ARGUMENTS, 64);
+            node.raise(&node.task_cgroup(0), 1);
+            let start = Instant::now();
+            node.log_report(71, &node.task_cgroup(0));
+            BufReader::new(reader)
+                .lines()
+                .find(|line| line.as_ref().unwrap().contains("Ask for more"));
+            start.elapsed()
+        })
+        .collect();
+    times.sort();
+    println!(
+        "from the kernel's lines to the whole report: median {:.2?}, slowest of 200 {:.2?}",
+        times[100], times[199]
+    );
+}
+
+fn main() {
+    let [empty, hookless] = ["empty.so", "empty/libjob.so"].map(|name| built().folder.join(name));
+    build::compile(&empty, &["-shared", "-fPIC", "empty-plugin.c"]);
+    hooks(&[("no hooks", &hookless), ("empty plugin", &empty), ("oom-detect", &built().plugin)]);
+    idleness();
+    memory(&empty);
+    latency();
+}

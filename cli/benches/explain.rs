@@ -1,0 +1,100 @@
+//! `explain --json` beside ripgrep on the same cached files, and its memory on a long stream.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+const COMMAND: &str = env!("CARGO_BIN_EXE_oom-detect");
+const JOURNAL: &str = include_str!("../../oomparse/tests/logs/linux-6.12.journal");
+const KMSG: &str = include_str!("../../oomparse/tests/logs/linux-7.2-sluid.kmsg");
+const ROUNDS: usize = 9;
+
+/// A central log's usual lines. Some have the words that the reader searches for.
+fn chatter(line: usize) -> String {
+    let text = match line % 50 {
+        0 => "slurmstepd[4242]: task/cgroup: job: alloc=4000MB memory limit set".into(),
+        1 if line % 1000 == 1 => {
+            "systemd[1]: session-12.scope: Killing process 99 (bash) with signal SIGKILL.".into()
+        }
+        kind if kind % 3 == 0 => {
+            format!("kernel: [{line}.000001] mlx5_core 0000:3b:00.0 ib0: Link up, rate {kind}")
+        }
+        kind if kind % 3 == 1 => format!(
+            "sshd[{line}]: Accepted publickey for user{kind} from 10.0.0.{kind} port 50022 ssh2"
+        ),
+        _ => format!(
+            "slurmd[812]: launch task StepId={line}.0 request from UID:1000 GID:1000 HOST:10.0.0.1"
+        ),
+    };
+    format!(
+        "2026-03-01T10:{:02}:{:02}+00:00 node{} {text}\n",
+        line / 60 % 60,
+        line % 60,
+        line % 400
+    )
+}
+
+fn repeat(block: &str, bytes: usize, out: impl Write) -> usize {
+    let (mut out, count) = (BufWriter::new(out), bytes.div_ceil(block.len()));
+    (0..count).for_each(|_| out.write_all(block.as_bytes()).unwrap());
+    count
+}
+
+/// Both write to a pipe, since ripgrep stops at the first match for /dev/null.
+fn time(command: &mut Command, lines: usize) -> Duration {
+    let start = Instant::now();
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let elapsed = start.elapsed();
+    assert_eq!(output.stdout.iter().filter(|&&byte| byte == b'\n').count(), lines);
+    elapsed
+}
+
+fn compare(name: &str, block: &str, bytes: usize) {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("explain.log");
+    let file = File::create(&path).unwrap();
+    let kills = repeat(block, bytes, &file) * block.matches("Killed process").count();
+    file.sync_all().unwrap();
+    let (mut ours, mut theirs): (Vec<_>, Vec<_>) = (0..ROUNDS)
+        .map(|_| {
+            let ours = time(Command::new(COMMAND).args(["explain", "--json"]).arg(&path), kills);
+            (ours, time(Command::new("rg").args(["-a", "Killed process"]).arg(&path), kills))
+        })
+        .unzip();
+    ours.sort();
+    theirs.sort();
+    let [ours, theirs] = [ours[ROUNDS / 2], theirs[ROUNDS / 2]];
+    println!(
+        "{name}, {kills} kills: {ours:.0?} beside ripgrep's {theirs:.0?}, {:.2} times",
+        ours.div_duration_f64(theirs)
+    );
+    std::fs::remove_file(path).unwrap();
+}
+
+fn memory() {
+    let mut command = Command::new("time");
+    command.args([
+        "-f",
+        "10 GB stream of 20,000 hosts' reports: %M KiB at most",
+        COMMAND,
+        "explain",
+        "-",
+    ]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().expect("GNU time");
+    let block: String =
+        (0..20_000).map(|host| JOURNAL.replace("node1 ", &format!("node{host} "))).collect();
+    repeat(&block, 10_000_000_000, child.stdin.take().unwrap());
+    assert!(child.wait().unwrap().success());
+}
+
+fn main() {
+    compare(
+        "1 GB of a central log",
+        &((0..200_000).map(chatter).collect::<String>() + JOURNAL),
+        1_000_000_000,
+    );
+    compare("300 MB of reports from the journal", JOURNAL, 300_000_000);
+    compare("300 MB of reports from /dev/kmsg", KMSG, 300_000_000);
+    memory();
+}

@@ -1,0 +1,202 @@
+use crate::*;
+use flate2::{Compression, write::GzEncoder};
+use serde_json::json;
+use std::io::Read;
+
+const KILL: &str = "Out of memory: Killed process 42 (hog) total-vm:9000kB, anon-rss:7000kB, file-rss:0kB, shmem-rss:0kB, UID:5 pgtables:4kB oom_score_adj:0";
+
+fn records_of(input: impl AsRef<[u8]>) -> Ran {
+    feed(&mut command(&["explain", "--json", "-"]), input)
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn a_log_gives_the_plugins_report_without_colour() {
+    let expected = "2026-12-25 10:43:35 CET, node1, job 2, uid 1000
+task0: [hog] terminated by OOM killer.
+task0: VmSize: 400M RSS: 99M
+oom-detect: pid 599 on node1 belonged to task 0 of step 2.0.
+oom-detect: Job 2 reached its limit of 100M of host memory on node1, and needed more.
+oom-detect: Ask for more, such as --mem=200M.
+";
+    assert_eq!(run(&["explain", JOURNAL]).ends(0, "").out, expected);
+}
+
+#[test]
+fn a_log_gives_the_record_and_that_reads_back_the_same() {
+    let ran = run(&["explain", "--json", JOURNAL]);
+    let expected = json!({
+        "schema": 1, "time": "2026-12-25T09:43:35.000000Z", "node": "node1", "job": 2, "step": "0",
+        "sluid": null, "task": 0, "role": null, "uid": 1000, "pid": 599, "comm": "hog",
+        "cgroup": "/system.slice/node1_slurmstepd.scope/job_2/step_0/user/task_0", "total_vm_kb": 410580,
+        "rss_kb": 102048, "anon_rss_kb": 101420, "file_rss_kb": 628, "shmem_rss_kb": 0, "limit_kb": 102400,
+        "cause": "job_limit", "source": "kmsg",
+    });
+    assert_eq!(ran.json(), [expected]);
+    assert_eq!(feed(&mut command(&["explain", "-"]), ran.out).out, run(&["explain", JOURNAL]).out);
+}
+
+#[test]
+fn stored_records_of_schema_1_open_whole() {
+    let stored =
+        std::fs::read_to_string(RECORDS).unwrap().replace("\"kmsg\"}", "\"kmsg\",\"later\":[1]}");
+    assert_eq!(records_of(&stored).out, stored);
+    let ran = run(&["explain", RECORDS]);
+    ran.ends(0, "pid 530 on node1 was task 0 itself.").ends(0, "task0: [a\\x0a\"b] terminated");
+    ran.ends(0, "task0: VmSize: 4M RSS: 2M").ends(0, "task7: [?] terminated");
+}
+
+#[test]
+fn a_damaged_or_later_record_is_named_and_the_rest_are_read() {
+    let stored = std::fs::read_to_string(RECORDS).unwrap();
+    let ran = records_of(format!(
+        "{}\n{{\"schema\":2}}\n{{\"schema\":1,\"pid\":\"x\"}}\n{stored}",
+        &stored[..90]
+    ));
+    ran.ends(1, "a damaged line of JSON").ends(1, "schema 2").ends(1, "a damaged record");
+    assert_eq!(ran.out, stored);
+}
+
+#[test]
+fn a_record_cannot_steer_the_terminal() {
+    let ran =
+        feed(&mut command(&["explain", "-"]), r#"{"schema":1,"comm":"\u001b[2J","node":"a\nb"}"#);
+    ran.ends(0, r"[\x1b[2J]").ends(0, r"a\x0ab");
+}
+
+#[test]
+fn the_journal_as_json() {
+    let entry = |transport, message: Value| json!({"_TRANSPORT": transport, "_HOSTNAME": "n1", "__REALTIME_TIMESTAMP": "1772359200000001", "MESSAGE": message});
+    let binary = KILL.replace("42 (hog", "43 (\x1b\n").into_bytes();
+    let entries = [
+        entry("kernel", KILL.into()),
+        entry("syslog", KILL.into()),
+        entry("kernel", Value::Null),
+        entry("kernel", binary.into()),
+    ];
+    let ran = records_of(entries.map(|entry| entry.to_string() + "\n").concat());
+    assert_eq!(ran.column("comm"), json!(["hog", r"\x1b\x0a"]));
+    assert_eq!(
+        (&ran.json()[0]["node"], &ran.json()[0]["time"]),
+        (&json!("n1"), &json!("2026-03-01T10:00:00.000001Z"))
+    );
+}
+
+#[test]
+fn the_time_is_null_unless_the_log_gives_the_date() {
+    let prefixes = [
+        "[ 12.5]",
+        "Mar  1 10:00:00 n kernel:",
+        "[Sun Mar  1 10:00:00 2026]",
+        "Sun 2026-03-01 10:00:00 CET n kernel:",
+        "Sun 2026-03-01 10:00:00 IST n kernel:",
+        "2026-02-31T10:00:00Z n kernel:",
+    ];
+    let times =
+        prefixes.map(|prefix| records_of(format!("{prefix} {KILL}")).json()[0]["time"].take());
+    let local = "2026-03-01T09:00:00.000000Z";
+    assert_eq!(json!(times), json!([null, null, local, local, null, null]));
+}
+
+#[test]
+fn gzip_and_utf16_are_read_and_other_packing_is_named() {
+    let (log, expected) =
+        (std::fs::read_to_string(JOURNAL).unwrap(), run(&["explain", "--json", JOURNAL]).out);
+    let (head, tail) = log.as_bytes().split_at(3000);
+    assert_eq!(records_of([gzip(head), gzip(tail)].concat()).out, expected);
+    assert_eq!(
+        records_of(Vec::from_iter(
+            format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes)
+        ))
+        .out,
+        expected
+    );
+    let whole = gzip(log.repeat(40).as_bytes());
+    assert!(
+        records_of(&whole[..whole.len() - 30]).ends(1, "cannot read standard input").json().len()
+            > 30
+    );
+    records_of(b"\xfd7zXZ\0rest").ends(1, "xzcat");
+}
+
+#[test]
+fn filters() {
+    let jobs = |filter: &[&str]| {
+        run(&[&["explain", "--json", RECORDS], filter].concat()).ends(0, "").column("job")
+    };
+    assert_eq!(jobs(&["--job", "1,3.1,2.0"]), json!([1, 3]));
+    assert_eq!(jobs(&["--job", "s0R9MAP902ZB00"]), json!([2]));
+    assert_eq!(jobs(&["--user", "root"]), json!([2]));
+    assert_eq!(jobs(&["--node", "node2"]), json!([2]));
+    assert_eq!(jobs(&["--since", "2026-03-02 11:00"]), json!([2, 3]));
+    assert_eq!(jobs(&["--since", "2026-03-02T11:00:00Z", "--user", "1000"]), json!([3]));
+    assert_eq!(jobs(&["--since", "5000 weeks ago"]), json!([1, 2, 3]));
+    run(&["explain", "--job", "9", RECORDS])
+        .ends(0, "No OOM kills match the filters, of 3 kills found.");
+    feed(&mut command(&["explain", "--since", "7d", "-"]), KILL)
+        .ends(0, "left out 1 kill for which the log lacks");
+    for (flag, value) in [("--since", "soon"), ("--job", "12_3"), ("--user", "no such user")] {
+        run(&["explain", flag, value, RECORDS]).ends(2, value);
+    }
+}
+
+#[test]
+fn since_guesses_a_missing_year_from_the_files_age() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write(
+        &file,
+        format!("Dec 31 10:00:00 old kernel: {KILL}\nJan  2 10:00:00 new kernel: {KILL}\n"),
+    );
+    let january_3_2026 = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_767_434_400);
+    file.as_file().set_modified(january_3_2026).unwrap();
+    assert_eq!(
+        run(&["explain", "--json", "--since", "2026-01-01", file.path().to_str().unwrap()])
+            .column("node"),
+        json!(["new"])
+    );
+}
+
+#[test]
+fn no_kill_is_said_and_is_no_failure() {
+    assert_eq!(
+        feed(&mut command(&["explain", "-"]), "hello\n").ends(0, "").out,
+        "No OOM kills found.\n"
+    );
+    assert_eq!(records_of("").ends(0, "No OOM kills found.").out, "");
+}
+
+#[test]
+fn an_unreadable_file_is_named_and_the_others_are_read() {
+    let ran = run(&["explain", "--json", "/no/such\x1b", "/", JOURNAL]);
+    assert_eq!(
+        ran.ends(1, r"cannot read /no/such\x1b: No such").ends(1, "Is a directory").json().len(),
+        1
+    );
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    let mut child = command(&[&["explain"], &[JOURNAL; 2000][..]].concat())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+}
+
+#[test]
+fn a_line_larger_than_its_address_space_is_skipped_with_a_warning() {
+    let script = r#"{ head -c 300M /dev/zero | tr '\0' x; echo; cat; } | (ulimit -v 262144; "$0" explain --json -)"#;
+    let ran = feed(Command::new("sh").args(["-c", script, env!("CARGO_BIN_EXE_oom-detect")]), KILL);
+    assert_eq!(
+        ran.ends(0, "skipped a line longer than 64 KiB, at byte 0").column("pid"),
+        json!([42])
+    );
+}

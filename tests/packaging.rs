@@ -1,0 +1,110 @@
+//! What an admin and a programmer get from this repository.
+
+use std::process::Command;
+
+/// Runs a script in the repository, with a fresh folder as `$T`, and returns what it printed.
+fn run(script: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let mut bash = Command::new("bash");
+    bash.args(["-euo", "pipefail", "-c", script])
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .env("T", folder.path());
+    // The guest's payload is built here too, and so most of the work is done once.
+    bash.env("CARGO_TARGET_DIR", concat!(env!("CARGO_MANIFEST_DIR"), "/target/guest"))
+        .env("SLURM_VERSION", "23.02");
+    let output =
+        bash.env_remove("MAKEFLAGS").env_remove("MAKELEVEL").env("LC_ALL", "C").output().unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{script}\n{stdout}\n{stderr}");
+    stdout
+}
+
+const FILES: &str = "/etc/logrotate.d/oom-detect
+/usr/bin/oom-detect
+/usr/lib/systemd/system/oom-detect-devices.socket
+/usr/lib/systemd/system/oom-detect-devices@.service
+/usr/lib64/slurm/oom-detect.so
+/usr/share/bash-completion/completions/oom-detect
+/usr/share/doc/oom-detect/LICENSE-APACHE
+/usr/share/doc/oom-detect/LICENSE-MIT
+/usr/share/doc/oom-detect/README.md
+/usr/share/doc/oom-detect/epilog.sh
+/usr/share/fish/vendor_completions.d/oom-detect.fish
+/usr/share/man/man1/oom-detect.1
+/usr/share/man/man8/spank-oom-detect.8
+/usr/share/oom-detect/oom-detect.conf
+/usr/share/zsh/site-functions/_oom-detect
+";
+
+#[test]
+#[ignore = "makes a release build: run `make test`"]
+fn make_install_finds_slurms_folder_and_uninstall_leaves_no_file() {
+    let output =
+        run("mkdir -p $T/opt/sbin $T/opt/lib64/slurm; touch $T/opt/lib64/slurm/task_cgroup.so
+        install /bin/true $T/opt/sbin/slurmd; PATH=$T/opt/sbin:$PATH
+        make install PREFIX=/usr DESTDIR=$T/root >&2
+        find $T/root -type f -printf '/%P\n' | sed \"s|$T/opt|/usr|\" | sort
+        sed \"s|$T||\" $T/root/usr/share/oom-detect/oom-detect.conf
+        man --warnings -l $T/root/usr/share/man/*/* 2>&1 >/dev/null
+        find $T/root -name '*.so' -size +1024k
+        make uninstall PREFIX=/usr DESTDIR=$T/root >&2; find $T/root -type f");
+    let line = "optional /opt/lib64/slurm/oom-detect.so do_syslog record=/var/log/oom-detect/kills.jsonl\n";
+    assert_eq!(output, format!("{FILES}{line}"));
+}
+
+#[test]
+#[ignore = "needs rpmbuild: run `make test`"]
+fn the_rpm_has_the_files_and_is_tied_to_its_slurm() {
+    let output = run("make rpm >&2; rpm=$(ls -t $CARGO_TARGET_DIR/packages/oom-detect-*-1.slurm23.02.*.rpm | head -n 1)
+        rpm -qplv $rpm | awk '/^-/ && $3 == \"root\" { print $NF }' | sed 's/.gz$//'; rpm -qp --requires $rpm");
+    assert!(output.starts_with(FILES), "{output}");
+    assert!(
+        output.contains("\n(slurm >= 23.02 with slurm < 23.03)\n")
+            && output.contains("\nlibc.so.6"),
+        "{output}"
+    );
+}
+
+#[test]
+#[ignore = "builds everything again: run `make test`"]
+fn both_crates_work_from_a_git_url_and_oomparse_can_be_published() {
+    let output = run(
+        r#"mkdir $T/repository; tar -c --exclude=.git --exclude=target --exclude=corpus . | tar -xC $T/repository
+        cd $T/repository; git init -q; git add .; git -c user.name=test -c user.email= commit -qm copy
+        export CARGO_TARGET_DIR=$CARGO_TARGET_DIR/outside; log=$PWD/oomparse/tests/logs/linux-6.12.journal
+        cargo package --quiet --locked --package oomparse
+        cd $T; cargo install --quiet --debug --root $T --locked --git file://$T/repository oom-detect-cli
+        bin/oom-detect explain $log | sed -n 2p
+        cargo new --quiet --vcs none user; cd user; cargo add --quiet --git file://$T/repository oomparse
+        cp $T/repository/oomparse/examples/kills.rs src/main.rs; cargo run --quiet <$log | sed -n 1p"#,
+    );
+    assert_eq!(output, "task0: [hog] terminated by OOM killer.\n599 hog: Cgroup\n");
+}
+
+#[test]
+#[ignore = "builds the dependencies again: run `make test`"]
+fn a_release_that_is_no_release_stops_the_build() {
+    let output = run(
+        "! SLURM_VERSION=latest $CARGO check --package oom-detect --target-dir $CARGO_TARGET_DIR/outside 2>&1",
+    );
+    assert!(output.contains("SLURM_VERSION=\"latest\" is not a Slurm release"), "{output}");
+}
+
+/// Whatever is added here runs as root in every step.
+#[test]
+fn the_plugin_has_just_these_dependencies_and_all_are_permissive() {
+    let tree = run(
+        "$CARGO tree --locked --package oom-detect --edges normal --prefix none --format '{p}|{l}' | sed 's/ (\\*)//' | sort -u",
+    );
+    let names: Vec<_> = tree.lines().filter_map(|line| line.split(' ').next()).collect();
+    let expected = "bitflags cfg-if deranged hostname libc log memchr memoffset nix num-conv num_threads \
+                    oom-detect oomparse oomreport powerfmt syslog time time-core";
+    assert_eq!(names.join(" "), expected);
+    for line in tree.lines() {
+        assert!(
+            line.rsplit('|').next().unwrap().split(" OR ").any(|licence| licence == "MIT"),
+            "{line}"
+        );
+    }
+}
