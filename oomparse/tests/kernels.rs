@@ -178,7 +178,8 @@ fn a_huge_table_keeps_its_sums_in_bounded_rows() {
 
 #[test]
 fn slurms_paths() {
-    fn parts(path: &str) -> Option<(Option<u32>, Option<&str>, Option<u32>, Level)> {
+    type Parts<'a> = (Option<u32>, Option<&'a str>, Option<u32>, Level);
+    fn parts(path: &str) -> Option<Parts<'_>> {
         SlurmPath::parse(path.as_bytes()).map(|path| (path.job, path.step, path.task, path.level))
     }
     assert_eq!(

@@ -38,10 +38,10 @@ impl Bell {
         }
     }
 
-    /// Fails once the cgroup is gone, after which the bell would ring for ever.
+    /// Fails once a v2 cgroup is gone, after which the bell would ring for ever.
     pub fn silence(&self) -> io::Result<()> {
         match self {
-            Self::V1(event) => event.read().map(drop).map_err(Into::into),
+            Self::V1(event) => event.read().map(drop).or(Ok(())),
             Self::V2(file) => file.read_at(&mut [0; 512], 0).map(drop),
         }
     }

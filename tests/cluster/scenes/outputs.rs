@@ -34,9 +34,8 @@ scene!(
 
 scene!(
     syslog_gets_one_alert_and_each_victim,
-    "journalctl --sync; cursor=$(journalctl -n0 --show-cursor | sed -n 's/^-- cursor: //p')
-     batch --mem=100 --wrap 'hog 400; hog 400'
-     journalctl --sync; journalctl --after-cursor=$cursor -t slurmd -t oom-detect -o json |
+    "batch --mem=100 --wrap 'hog 400; hog 400'
+     journalctl --sync; journalctl -n 20 -t slurmd -t oom-detect -o json |
          jq -r '[.SYSLOG_IDENTIFIER, .SYSLOG_FACILITY, .PRIORITY, .MESSAGE] | join(\"|\")'",
     |run| {
         let job = &run.is_exact().records[0]["job"];

@@ -42,7 +42,7 @@ scene!(
 
 scene!(
     the_extern_step_and_the_interactive_one,
-    "reconfigure PrologFlags=Contain LaunchParameters=use_interactive_step 'InteractiveStepOptions=\"--interactive hog 400\"'
+    "reconfigure PrologFlags=Contain LaunchParameters=use_interactive_step 'InteractiveStepOptions=\"--interactive env SLURM_STEP_ID=interactive hog 400\"'
      salloc --mem=60; idle
      srun --mem=100 sh -c 'touch up; until [ -e over ]; do sleep 0.2; done' 2>&1 &
      await test -e up
