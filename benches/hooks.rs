@@ -31,13 +31,13 @@ fn host<'a>(node: &'a Node, plugin: &Path) -> Stepd<'a> {
     Stepd::spawn(node, command, None)
 }
 
-/// One step in a fresh process: the time in init and exit, and that per task in the other hooks.
-fn step(node: &Node, plugin: &Path, tasks: u32) -> [Duration; 2] {
+/// One step in a fresh process: the time in init, that in exit, and that per task in the other hooks.
+fn step(node: &Node, plugin: &Path, tasks: u32) -> [Duration; 3] {
     let mut stepd = host(node, plugin);
     let init = stepd.init(ARGUMENTS);
     let per_task =
         ((0..tasks).map(|task| stepd.fork(task)).sum::<Duration>() + stepd.reap_all()) / tasks;
-    [init + stepd.order("exit"), per_task]
+    [init, stepd.order("exit"), per_task]
 }
 
 /// The sum of a number in one of each thread's files.
@@ -62,9 +62,11 @@ fn hooks(plugins: &[(&str, &Path); 3]) {
                 .for_each(|(all, (_, plugin))| all.push(step(&node, plugin, tasks)));
         }
         for (all, (name, _)) in samples.iter().zip(plugins) {
-            let [fixed, per_task] =
-                [0, 1].map(|part| median(all.iter().map(|times| times[part]).collect()));
-            println!("{tasks} tasks, {name}: init plus exit {fixed:.1?}, per task {per_task:.1?}");
+            let [init, exit, per_task] =
+                [0, 1, 2].map(|part| median(all.iter().map(|times| times[part]).collect()));
+            println!(
+                "{tasks} tasks, {name}: init {init:.1?}, exit {exit:.1?}, per task {per_task:.1?}"
+            );
         }
     }
 }

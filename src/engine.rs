@@ -103,7 +103,7 @@ impl Engine {
             if let Some(file) = &mut self.oomkilled {
                 file.read(|victim| listed.push(victim));
             }
-            let rises = self.counters.as_mut().map(|it| it.read(reason >= Reason::Hook).to_vec());
+            let rises = self.counters.as_mut().map(|it| it.read().to_vec());
             let rises = rises.unwrap_or_default();
             let any_rose = rises.iter().any(|&rise| rise > 0);
             self.weigh(Evidence {
@@ -154,6 +154,7 @@ impl Engine {
     fn learn(&mut self, event: Event) {
         match event {
             Event::Request(request) => self.request = request,
+            Event::Risen => self.counters.iter_mut().for_each(Counters::expect_a_rise),
             Event::Cgroups { tree, step, leaf } => {
                 self.places = Some(Places::new(tree.clone(), step.cgroup.clone(), leaf));
                 self.counters = self.wants_counters.then(|| Counters::new(tree, step));

@@ -106,11 +106,14 @@ pub fn task_exit(spank: &Spank) {
     session.shared.inbox.post(Event::TaskEnded { id, pid, by_sigkill, at: Instant::now() });
 
     let counter = session.running.remove(&pid).flatten().zip(session.tree.as_ref());
+    let has_risen = counter.and_then(|(it, tree)| Some(tree.kills(&it.cgroup)? > it.start));
+    if has_risen == Some(true) {
+        session.shared.inbox.post(Event::Risen);
+    }
     if session.running.is_empty() {
         session.wish(Wish::Flush);
         return;
     }
-    let has_risen = counter.and_then(|(it, tree)| Some(tree.kills(&it.cgroup)? > it.start));
     let mut is_new = has_risen.unwrap_or(by_sigkill);
     if let Some(file) = &mut session.oomkilled {
         file.read(|_| is_new = true);

@@ -21,6 +21,8 @@ pub enum Event {
         pid: u32,
         counter: Option<Counter>,
     },
+    /// A hook has seen a task's counter rise.
+    Risen,
     TaskEnded {
         id: u32,
         pid: u32,

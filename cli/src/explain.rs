@@ -2,13 +2,14 @@
 
 use crate::args::Explain;
 use crate::input::{self, Consumer, Found};
+use crate::records;
 use crate::terminal::{Style, paint, warn};
 use oomreport::{Narrator, Record};
 use std::io::{self, Write};
 
-pub fn run(args: &Explain, out: &mut impl Write) -> io::Result<bool> {
+pub fn run(args: &Explain, out: &mut (impl Write + Send)) -> io::Result<bool> {
     let outcome = match args.json {
-        true => input::read(&args.inputs, &mut Records { out, line: String::new() })?,
+        true => records::print(&args.inputs, out)?,
         false => {
             input::read(&args.inputs, &mut Reports { out, narrator: Narrator::new(), last: None })?
         }
@@ -21,40 +22,13 @@ pub fn run(args: &Explain, out: &mut impl Write) -> io::Result<bool> {
     Ok(!outcome.has_failed)
 }
 
-struct Records<'a, W> {
-    out: &'a mut W,
-    line: String,
-}
-
-impl<W: Write> Consumer for Records<'_, W> {
-    fn wants_details(&self) -> bool {
-        false
-    }
-
-    fn take(&mut self, found: Found<'_>) -> io::Result<()> {
-        if let Some(stored) = found.stored {
-            return self
-                .out
-                .write_all(stored.trim_ascii_end())
-                .and_then(|()| self.out.write_all(b"\n"));
-        }
-        self.line.clear();
-        found.victim.record.write_json(&mut self.line);
-        self.out.write_all(self.line.as_bytes())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.out.flush()
-    }
-}
-
 struct Reports<'a, W> {
     out: &'a mut W,
     narrator: Narrator,
     last: Option<Record>,
 }
 
-impl<W: Write> Consumer for Reports<'_, W> {
+impl<W: Write + Send> Consumer for Reports<'_, W> {
     fn wants_details(&self) -> bool {
         true
     }

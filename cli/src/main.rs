@@ -11,6 +11,7 @@ mod filter;
 mod input;
 #[path = "../../src/settings.rs"]
 mod plugin_settings;
+mod records;
 mod summary;
 mod terminal;
 mod users;
@@ -22,7 +23,7 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let command = Args::parse().command;
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
     match run(command, &mut out).and_then(|is_sound| out.flush().map(|()| is_sound)) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
@@ -35,7 +36,7 @@ fn main() -> ExitCode {
 }
 
 /// Returns false after a problem that it has named. An error is one of writing to `out`.
-fn run(command: Command, out: &mut impl Write) -> io::Result<bool> {
+fn run(command: Command, out: &mut (impl Write + Send)) -> io::Result<bool> {
     match command {
         Command::Explain(args) => explain::run(&args, out),
         Command::Summary(args) => summary::run(&args, out),

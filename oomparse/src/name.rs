@@ -73,6 +73,11 @@ impl<'a> Printable<'a> {
 
 impl fmt::Display for Printable<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Without a branch per byte, the compiler checks many at once.
+        let is_plain = self.0.iter().fold(true, |all, byte| all & (b' '..=b'~').contains(byte));
+        if is_plain && let Ok(text) = str::from_utf8(self.0) {
+            return out.write_str(text);
+        }
         let escape = |bytes: &[u8], out: &mut fmt::Formatter<'_>| {
             bytes.iter().try_for_each(|byte| write!(out, "\\x{byte:02x}"))
         };

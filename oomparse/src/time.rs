@@ -90,12 +90,14 @@ impl Time {
         {
             start.0 = &start.0[4..];
         }
-        [iso, with_month_name, unix].iter().find_map(|format| {
+        let mut attempt = |format: fn(&mut Scan<'_>) -> Option<Self>| {
             let mut rest = start;
-            let time = format(&mut rest)?;
-            *scan = rest;
-            Some(time)
-        })
+            format(&mut rest).inspect(|_| *scan = rest)
+        };
+        match start.0.first()? {
+            b'0'..=b'9' => attempt(iso).or_else(|| attempt(unix)),
+            _ => attempt(with_month_name),
+        }
     }
 }
 
@@ -137,6 +139,7 @@ pub(crate) fn seconds_as_us(scan: &mut Scan<'_>) -> Option<u64> {
     seconds.checked_mul(1_000_000)?.checked_add(fraction(scan).into())
 }
 
+#[inline(always)]
 fn clock(scan: &mut Scan<'_>, year: Option<u16>, month: u8, day: u8) -> Option<Civil> {
     let hour = scan.number_then(b":")?;
     let minute = scan.number_then(b":")?;

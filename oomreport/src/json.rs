@@ -10,7 +10,10 @@ impl Display for Quoted<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_char('"')?;
         let mut rest = self.0;
-        while let Some(at) = rest.bytes().position(|byte| matches!(byte, ..b' ' | b'"' | b'\\')) {
+        let is_special = |byte| matches!(byte, ..b' ' | b'"' | b'\\');
+        // Without a branch per byte, the compiler checks many at once.
+        let has_special = rest.bytes().fold(false, |any, byte| any | is_special(byte));
+        while has_special && let Some(at) = rest.bytes().position(is_special) {
             out.write_str(&rest[..at])?;
             match rest.as_bytes()[at] {
                 control @ ..b' ' => write!(out, "\\u{control:04x}")?,
@@ -23,8 +26,11 @@ impl Display for Quoted<'_> {
     }
 }
 
+#[inline]
 fn field(out: &mut String, key: &str, value: Option<impl Display>) {
-    out.extend([",\"", key, "\":"]);
+    out.push_str(",\"");
+    out.push_str(key);
+    out.push_str("\":");
     match value {
         // Writing to a `String` cannot fail.
         Some(value) => drop(write!(out, "{value}")),

@@ -123,15 +123,18 @@ impl Record {
             file_rss_kb: sizes.file_rss_kb,
             shmem_rss_kb: sizes.shmem_rss_kb,
             limit_kb: kill.limit_kb,
-            cause: Cause::of(kill),
+            cause: Cause::of(kill, path),
             source: Source::Kmsg,
         }
     }
 }
 
 impl Cause {
-    fn of(kill: &Kill<'_>) -> Self {
+    fn of(kill: &Kill<'_>, path: Option<SlurmPath<'_>>) -> Self {
         match kill.scope {
+            Scope::Cgroup if path.is_some_and(|it| Some(it.job_cgroup) == kill.limit_cgroup) => {
+                Self::JobLimit
+            }
             Scope::Cgroup => kill.limit_cgroup.map_or(Self::CgroupLimit, Self::of_limit),
             Scope::Node => Self::Node,
             Scope::Numa => Self::Numa,

@@ -21,11 +21,14 @@ impl Timestamp {
 impl fmt::Display for Timestamp {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (seconds, fraction) = (self.0 / 1_000_000, self.0 % 1_000_000);
-        let (mut year, mut month, mut day) = (1970, 1, seconds / 86_400);
         let leap = |year: i64| i64::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0));
-        while day >= 365 + leap(year) {
-            (day, year) = (day - 365 - leap(year), year + 1);
+        let leap_days_before = |year: i64| (year - 1) / 4 - (year - 1) / 100 + (year - 1) / 400;
+        let start_of = |year| (year - 1970) * 365 + leap_days_before(year) - leap_days_before(1970);
+        let (days, mut year, mut month) = (seconds / 86_400, 1970 + seconds / 86_400 / 365, 1);
+        while start_of(year) > days {
+            year -= 1;
         }
+        let mut day = days - start_of(year);
         for length in [31, 28 + leap(year), 31, 30, 31, 30, 31, 31, 30, 31, 30] {
             if day < length {
                 break;

@@ -18,11 +18,12 @@ pub struct Counters {
     counters: Vec<Counter>,
     rises: Vec<u64>,
     total: u64,
+    has_risen: bool,
 }
 
 impl Counters {
     pub fn new(tree: Tree, step: Counter) -> Self {
-        Self { tree, counters: vec![step], rises: vec![0], total: 0 }
+        Self { tree, counters: vec![step], rises: vec![0], total: 0, has_risen: false }
     }
 
     pub fn add(&mut self, counter: Counter) {
@@ -30,13 +31,17 @@ impl Counters {
         self.rises.push(0);
     }
 
+    pub fn expect_a_rise(&mut self) {
+        self.has_risen = true;
+    }
+
     /// Each counter's rise. One that can no longer be read keeps its last.
     ///
     /// A v2 step whose total stands still costs one read, however many tasks it has.
-    pub fn read(&mut self, thorough: bool) -> &[u64] {
+    pub fn read(&mut self) -> &[u64] {
         let total = self.rise(0);
         // Mounted with `memory_localevents`, v2 does not add up either, and the total stays 0.
-        let adds_up = self.tree.version == Version::V2 && (self.total > 0 || !thorough);
+        let adds_up = self.tree.version == Version::V2 && (self.total > 0 || !self.has_risen);
         if adds_up && total == Some(self.total) {
             return &self.rises;
         }

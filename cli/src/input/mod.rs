@@ -1,5 +1,6 @@
 //! Reads logs and record files, and passes on the victims that the filters admit.
 
+mod chunks;
 mod clock;
 mod decode;
 mod json;
@@ -9,17 +10,18 @@ mod scanner;
 
 use crate::args::Inputs;
 use crate::terminal::{clear_status, counted, shown_path, warn};
+use chunks::Bytes;
 use clock::Clock;
 use oomreport::Victim;
 use progress::Progress;
 use scanner::Scanner;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Seek};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-/// Fits the second-level cache, so that the searches find the bytes where the read left them.
-const CHUNK: usize = 128 << 10;
+/// From this size on, a second thread pays.
+const LARGE_FILE: u64 = 4 << 20;
 
 pub struct Found<'a> {
     pub victim: Victim,
@@ -31,7 +33,7 @@ pub struct Found<'a> {
     pub stored: Option<&'a [u8]>,
 }
 
-pub trait Consumer {
+pub trait Consumer: Send {
     /// Whether it needs the statistics and the task table, which are most of the parsing.
     fn wants_details(&self) -> bool;
     fn take(&mut self, found: Found<'_>) -> io::Result<()>;
@@ -87,7 +89,7 @@ pub fn read(inputs: &Inputs, consumer: &mut impl Consumer) -> io::Result<Outcome
 }
 
 struct Source {
-    bytes: Box<dyn Read>,
+    bytes: Bytes,
     clock: Clock,
     /// The node, if the lines need not name it.
     node: Option<String>,
@@ -96,14 +98,18 @@ struct Source {
 }
 
 fn open(path: Option<&Path>) -> io::Result<Source> {
-    let file = match path {
+    let mut file = match path {
         None => return node_log::open(),
         Some(path) if path == Path::new(node_log::KMSG) => return node_log::open(),
         Some(path) if path == Path::new("-") => io::stdin().as_fd().try_clone_to_owned()?.into(),
         Some(path) => File::open(path)?,
     };
     let metadata = Some(file.metadata()?).filter(|metadata| metadata.is_file());
-    let (bytes, is_plain) = decode::decoded(file)?;
+    let is_large = metadata.as_ref().is_some_and(|metadata| metadata.len() >= LARGE_FILE);
+    let start = file.stream_position().ok().filter(|_| is_large);
+    let (stream, is_plain) = decode::decoded(file.try_clone()?)?;
+    let bytes =
+        start.filter(|_| is_plain).map_or(Bytes::Stream(stream), |start| Bytes::File(file, start));
     Ok(Source {
         bytes,
         clock: Clock::of_file(metadata.as_ref().and_then(|metadata| metadata.modified().ok())),
@@ -114,22 +120,15 @@ fn open(path: Option<&Path>) -> io::Result<Source> {
 
 /// Returns the input's own error, if it had one. What came before that error has been passed on.
 fn scan(
-    mut source: Source,
+    source: Source,
     name: &str,
     inputs: &Inputs,
     consumer: &mut impl Consumer,
     outcome: &mut Outcome,
 ) -> io::Result<Option<io::Error>> {
     let mut scanner = Scanner::new(name, source.clock, source.node, consumer.wants_details());
-    let (mut progress, mut buffer) = (Progress::new(name, source.size), vec![0; CHUNK]);
-    loop {
-        let read = match source.bytes.read(&mut buffer) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-            read => read,
-        };
-        let chunk =
-            read.as_ref().ok().filter(|&&length| length > 0).map(|&length| &buffer[..length]);
-        let mut written = Ok(());
+    let (mut progress, mut written) = (Progress::new(name, source.size), Ok(()));
+    let mut feed = |chunk: Option<&[u8]>| {
         scanner.feed(chunk, &mut |found| match inputs.filter.admits(&found) {
             Some(true) if written.is_ok() => {
                 outcome.shown += 1;
@@ -139,15 +138,16 @@ fn scan(
             Some(_) => outcome.hidden += 1,
             None => outcome.undecided += 1,
         });
-        written?;
-        consumer.flush()?;
-        match chunk {
-            Some(chunk) => progress.advance(chunk.len(), outcome.shown),
-            None => {
-                clear_status();
-                outcome.has_failed |= !scanner.close();
-                return Ok(read.err());
-            }
+        if written.is_ok() {
+            written = consumer.flush();
         }
-    }
+        progress.advance(chunk.map_or(0, <[u8]>::len), outcome.shown);
+        written.is_ok()
+    };
+    let read = source.bytes.for_each(&mut |chunk| feed(Some(chunk)));
+    feed(None);
+    clear_status();
+    written?;
+    outcome.has_failed |= !scanner.close();
+    Ok(read.err())
 }

@@ -1,6 +1,6 @@
 //! This node's own log: the kernel's ring buffer, as far as it reaches now.
 
-use super::{Clock, Source};
+use super::{Bytes, Clock, Source};
 use crate::terminal::{shown, warn};
 use nix::fcntl::OFlag;
 use nix::time::{ClockId, clock_gettime};
@@ -27,7 +27,7 @@ pub(super) fn open() -> io::Result<Source> {
         ))
     })?;
     Ok(Source {
-        bytes: Box::new(RingBuffer(file)),
+        bytes: Bytes::Stream(Box::new(RingBuffer(file))),
         clock: Clock::since_boot(clock_gettime(ClockId::CLOCK_MONOTONIC)?.into()),
         node: nix::unistd::gethostname().ok().map(|name| shown(name.as_bytes())),
         size: None,

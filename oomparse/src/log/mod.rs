@@ -4,20 +4,18 @@ mod clean;
 mod hosts;
 mod lines;
 mod prefix;
+mod search;
 mod verbose;
 mod wrapped;
 
 use crate::{Assembler, Kill, Message, Stamp};
 use hosts::Hosts;
 use lines::Lines;
-use memchr::memmem::Finder;
 use memchr::{memchr, memrchr};
+use search::{Progress, Search};
 
 /// The longest line that a [`Reader`] reads, in bytes. The kernel's own are far shorter.
 pub const MAX_LINE: usize = 64 * 1024;
-
-/// Every line that opens, names or ends a report holds one of these.
-const WORDS: [&[u8]; 3] = [b"kill", b"Kill", b"emory"];
 
 /// What a [`Reader`] finds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +45,7 @@ type Sink<'a> = &'a mut dyn FnMut(Event<'_>);
 #[derive(Debug)]
 pub struct Reader {
     lines: Lines,
-    finders: [Finder<'static>; WORDS.len()],
+    search: Search,
     /// The start of a line whose end has not come yet.
     partial: Vec<u8>,
     skipping: bool,
@@ -65,7 +63,7 @@ impl Reader {
     pub fn new() -> Self {
         Self {
             lines: Lines::new(Hosts::new(Assembler::new().for_log(true))),
-            finders: WORDS.map(Finder::new),
+            search: Search::new(),
             partial: Vec::new(),
             skipping: false,
             offset: 0,
@@ -87,7 +85,7 @@ impl Reader {
 
     /// Takes the next bytes of the log, and calls `emit` for what they complete.
     pub fn feed(&mut self, chunk: &[u8], mut emit: impl FnMut(Event<'_>)) {
-        // A block this size stays in cache for the three searches, and holds no overlong line.
+        // A block this size holds no overlong line.
         for block in chunk.chunks(MAX_LINE) {
             self.block(block, &mut emit);
         }
@@ -149,20 +147,13 @@ impl Reader {
 
     /// Takes lines that all end in a newline.
     fn whole_lines(&mut self, text: &[u8], sink: Sink<'_>) {
-        let mut hits = [None; WORDS.len()];
+        let mut progress = Progress::default();
         let mut start = 0;
         while start < text.len() {
             let mut inside = start;
             if !self.lines.wants_next() {
-                inside = text.len();
-                for (hit, finder) in hits.iter_mut().zip(&self.finders) {
-                    let search = || finder.find(&text[start..]).map_or(text.len(), |at| start + at);
-                    let at = hit.filter(|&at| at >= start).unwrap_or_else(search);
-                    (*hit, inside) = (Some(at), inside.min(at));
-                }
-                if inside == text.len() {
-                    return;
-                }
+                let Some(hit) = self.search.next(text, start, &mut progress) else { return };
+                inside = hit;
                 start += memrchr(b'\n', &text[start..inside]).map_or(0, |at| at + 1);
             }
             let end = memchr(b'\n', &text[inside..]).map_or(text.len(), |at| inside + at);

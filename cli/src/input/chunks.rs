@@ -1,0 +1,93 @@
+//! Gets an input's bytes to the scanner, in order.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Condvar, Mutex};
+use std::thread;
+
+/// Large enough that handing over between the threads costs little.
+const CHUNK: usize = 2 << 20;
+
+/// Returns whether to go on.
+type Take<'a> = &'a mut (dyn FnMut(&[u8]) -> bool + Send);
+
+pub enum Bytes {
+    Stream(Box<dyn Read>),
+    /// A large plain file, from this offset on.
+    File(File, u64),
+}
+
+impl Bytes {
+    pub fn for_each(self, take: Take<'_>) -> io::Result<()> {
+        match self {
+            Self::Stream(stream) => read_stream(stream, take),
+            Self::File(file, start) => read_in_turns(&file, start, take),
+        }
+    }
+}
+
+fn read_stream(mut stream: impl Read, take: Take<'_>) -> io::Result<()> {
+    let mut buffer = vec![0; CHUNK];
+    loop {
+        match stream.read(&mut buffer) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Ok(length) if length > 0 && take(&buffer[..length]) => {}
+            end => return end.map(drop),
+        }
+    }
+}
+
+/// Copying a file out of the page cache takes longer than searching it. So two threads each copy
+/// a chunk, and scan it when its turn has come.
+fn read_in_turns(file: &File, start: u64, take: Take<'_>) -> io::Result<()> {
+    let (tickets, turn_passed) = (AtomicU64::new(0), Condvar::new());
+    // Whose turn it is, or else how the reading ended.
+    let turn: Mutex<(Result<u64, io::Result<()>>, _)> = Mutex::new((Ok(0), take));
+    let work = || -> Option<()> {
+        let _wake = WakeAtEnd(&turn_passed);
+        let mut buffer = vec![0; CHUNK];
+        loop {
+            let ticket = tickets.fetch_add(1, Ordering::Relaxed);
+            let (length, read) = fill(file, start + ticket * CHUNK as u64, &mut buffer);
+            let is_early = |(turn, _): &mut (Result<u64, _>, _)| {
+                turn.as_ref().is_ok_and(|&turn| turn < ticket)
+            };
+            let mut state = turn_passed.wait_while(turn.lock().ok()?, is_early).ok()?;
+            state.0.as_ref().ok()?;
+            let goes_on = (state.1)(&buffer[..length]) && length == CHUNK;
+            state.0 = if goes_on { Ok(ticket + 1) } else { Err(read) };
+            drop(state);
+            turn_passed.notify_one();
+        }
+    };
+    thread::scope(|scope| {
+        // Without a second thread, this one draws every ticket.
+        let _ = thread::Builder::new().spawn_scoped(scope, work);
+        work();
+    });
+    turn.into_inner().map_err(|_| ErrorKind::Other)?.0.err().unwrap_or(Ok(()))
+}
+
+/// A thread that panics must not leave the other waiting.
+struct WakeAtEnd<'a>(&'a Condvar);
+
+impl Drop for WakeAtEnd<'_> {
+    fn drop(&mut self) {
+        self.0.notify_one();
+    }
+}
+
+/// Fills the buffer, short only of the file's end or an error.
+fn fill(file: &File, offset: u64, buffer: &mut [u8]) -> (usize, io::Result<()>) {
+    let mut filled = 0;
+    while filled < buffer.len() {
+        match file.read_at(&mut buffer[filled..], offset + filled as u64) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Ok(length @ 1..) => filled += length,
+            end => return (filled, end.map(drop)),
+        }
+    }
+    (filled, Ok(()))
+}
