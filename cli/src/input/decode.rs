@@ -1,4 +1,4 @@
-//! Undoes compression and UTF-16, which are told by an input's first bytes.
+//! Undoes compression, UTF-16 and bare carriage returns, which are told by an input's first bytes.
 
 use flate2::read::MultiGzDecoder;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
@@ -18,6 +18,10 @@ pub fn decoded(input: impl Read + 'static) -> io::Result<(Box<dyn Read>, bool)> 
     for layer in 0..=MAX_GZIP_LAYERS {
         let mut start = Vec::new();
         input.by_ref().take(5).read_to_end(&mut start)?;
+        // One more read shows the form of the lines, and does not wait for a live input to fill it.
+        let mut more = [0; 4096];
+        let length = if start.ends_with(b"\n") { 0 } else { input.read(&mut more)? };
+        start.extend(&more[..length]);
         if let Some((_, reason)) = UNREADABLE.iter().find(|(magic, _)| start.starts_with(magic)) {
             return Err(io::Error::other(*reason));
         }
@@ -26,10 +30,36 @@ pub fn decoded(input: impl Read + 'static) -> io::Result<(Box<dyn Read>, bool)> 
             [0x1f, 0x8b, ..] => input = Box::new(MultiGzDecoder::new(whole)),
             [0xff, 0xfe, ..] => return Ok((Utf16::boxed(whole, u16::from_le_bytes), false)),
             [0xfe, 0xff, ..] => return Ok((Utf16::boxed(whole, u16::from_be_bytes), false)),
+            _ if is_spread_json(&start) => {
+                return Err(io::Error::other("it is JSON, but not one object per line; use jq -c"));
+            }
+            _ if ends_lines_with_cr(&start) => {
+                return Ok((Box::new(CarriageReturns(whole)), false));
+            }
             _ => return Ok((Box::new(whole), layer == 0)),
         }
     }
     Err(io::Error::other("it is compressed too many times over"))
+}
+
+fn is_spread_json(start: &[u8]) -> bool {
+    let is_array =
+        start.strip_prefix(b"[").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"{"));
+    is_array || start.starts_with(b"{\n") || start.starts_with(b"{\r\n")
+}
+
+fn ends_lines_with_cr(start: &[u8]) -> bool {
+    !start.contains(&b'\n') && start.trim_ascii_end().contains(&b'\r')
+}
+
+struct CarriageReturns<R>(R);
+
+impl<R: Read> Read for CarriageReturns<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        buffer[..length].iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        Ok(length)
+    }
 }
 
 /// What PowerShell's `>` makes of `ssh node dmesg`.

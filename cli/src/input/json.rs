@@ -89,8 +89,11 @@ pub fn parse(line: &[u8]) -> Result<Line<'_>, String> {
         Some(schema) if schema == 1 => {
             return record(line).map(|record| Line::Record(Box::new(record)));
         }
-        Some(Value::Number(schema)) => {
+        Some(Value::Number(schema)) if schema.is_u64() => {
             return Err(format!("a record of schema {schema}, which needs a later release"));
+        }
+        _ if entry.message.is_none() && mentions("\"anon_rss_kb\"") => {
+            return Err("a record without a number as its schema".into());
         }
         _ => {}
     }

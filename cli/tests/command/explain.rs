@@ -121,6 +121,10 @@ fn gzip_and_utf16_are_read_and_other_packing_is_named() {
         records_of(&whole[..whole.len() - 30]).ends(1, "cannot read standard input").json().len()
             > 30
     );
+    assert_eq!(records_of(log.replace('\n', "\r")).out, expected);
+    records_of(format!("[{expected}]")).ends(1, "not one object per line");
+    records_of(expected.replace("\"schema\":1", "\"schema\":\"1\""))
+        .ends(1, "without a number as its schema");
     records_of(b"\xfd7zXZ\0rest").ends(1, "xzcat");
 }
 
