@@ -49,6 +49,7 @@ impl<'a> Circumstances<'a> {
         match record.cause {
             Cause::StepLimit => facts.job_limit_kb = places.tree.limit_kb(places.job()),
             Cause::Node => {
+                facts.job_limit_kb = places.tree.limit_kb(places.job());
                 facts.job_held_kb = places.tree.held_kb(places.job());
                 facts.job_peak_kb = places.tree.peak_kb(places.job());
             }
@@ -62,8 +63,18 @@ impl<'a> Circumstances<'a> {
             let Places { tree, leaf, .. } = self.places?;
             let limits =
                 ancestors(leaf).filter_map(|cgroup| Some((cgroup, tree.limit_kb(cgroup)?)));
-            let mut suspects = limits.filter(|(cgroup, _)| tree.may_have_run_out(cgroup));
-            suspects.next().filter(|_| suspects.next().is_none())
+            let suspects: Vec<_> =
+                limits.filter(|(cgroup, _)| tree.may_have_run_out(cgroup)).collect();
+            // A job holds at least what its step does, so if their limits are equal, the job met its own.
+            let (outer, kb) = *suspects.last()?;
+            let is_equal_step = |&(cgroup, limit): &(&[u8], u64)| {
+                Cause::of_limit(cgroup) == Cause::StepLimit && limit == kb
+            };
+            let is_job = Cause::of_limit(outer) == Cause::JobLimit;
+            suspects[..suspects.len() - 1]
+                .iter()
+                .all(|inner| is_job && is_equal_step(inner))
+                .then_some((outer, kb))
         })
     }
 }

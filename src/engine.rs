@@ -85,20 +85,23 @@ impl Engine {
     }
 
     pub fn look(&mut self, inbox: &Inbox, reason: Reason) {
-        if reason == Reason::Bell {
+        let is_timed = self.undecided_until().is_some_and(|at| at <= Instant::now());
+        if reason == Reason::Bell || (reason == Reason::Woken && is_timed) {
             self.room.wait();
         }
         let began = Instant::now();
-        let is_due = reason > Reason::Woken || self.undecided_until().is_some_and(|at| at <= began);
+        let is_due = reason > Reason::Woken || is_timed;
         let (logged, gap, caught_up) = self.read_log(is_due);
         self.behind = !caught_up;
         // After the log, so that every task that it can mention is known.
         inbox.take_events().into_iter().for_each(|event| self.learn(event));
 
+        // Even a kill that looks foreign: in a cgroup namespace the log has other paths than we do.
+        let has_kills = !logged.is_empty();
         let observe = self.pids_match && self.counters.is_some();
         let place = |kill: Logged| kill.place(&self.step, self.places.as_ref(), observe);
         let logged: Vec<_> = logged.into_iter().filter_map(place).collect();
-        if is_due || gap || !logged.is_empty() {
+        if is_due || gap || has_kills {
             let mut listed = Vec::new();
             if let Some(file) = &mut self.oomkilled {
                 file.read(|victim| listed.push(victim));
@@ -119,6 +122,9 @@ impl Engine {
                     && self.places.as_ref().is_some_and(|it| it.tree.dies_in_a_group(&it.leaf)),
                 last: reason == Reason::Last,
             });
+        }
+        if caught_up {
+            self.ledger.caught_up(began);
         }
         self.outputs.send();
     }
@@ -172,8 +178,8 @@ impl Engine {
                 }
                 self.ledger.task_started(id, pid, unit, owns_unit);
             }
-            Event::TaskEnded { id, pid, by_sigkill, at } => {
-                self.ledger.task_ended(id, pid, by_sigkill, at)
+            Event::TaskEnded { id, pid, by_sigkill, is_listed, at } => {
+                self.ledger.task_ended(id, pid, by_sigkill.then_some(at), is_listed)
             }
         }
     }

@@ -103,7 +103,17 @@ pub fn task_exit(spank: &Spank) {
     session.ask_request(spank);
     let is_sigkill = |status| libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGKILL;
     let by_sigkill = spank.task_exit_status().is_none_or(is_sigkill);
-    session.shared.inbox.post(Event::TaskEnded { id, pid, by_sigkill, at: Instant::now() });
+    let mut is_listed = false;
+    if let Some(file) = &mut session.oomkilled {
+        file.read(|_| is_listed = true);
+    }
+    session.shared.inbox.post(Event::TaskEnded {
+        id,
+        pid,
+        by_sigkill,
+        is_listed,
+        at: Instant::now(),
+    });
 
     let counter = session.running.remove(&pid).flatten().zip(session.tree.as_ref());
     let has_risen = counter.and_then(|(it, tree)| Some(tree.kills(&it.cgroup)? > it.start));
@@ -114,12 +124,12 @@ pub fn task_exit(spank: &Spank) {
         session.wish(Wish::Flush);
         return;
     }
-    let mut is_new = has_risen.unwrap_or(by_sigkill);
-    if let Some(file) = &mut session.oomkilled {
-        file.read(|_| is_new = true);
-    }
-    if is_new {
+    let is_new = is_listed || has_risen.unwrap_or(by_sigkill);
+    if is_new || (by_sigkill && session.shared.inbox.is_closed()) {
         session.wish(Wish::Look);
+    } else if by_sigkill && let Some(watcher) = &session.watcher {
+        // Until the log has been read once more, this pid counts as the task's.
+        watcher.wake();
     }
 }
 

@@ -27,6 +27,8 @@ pub enum Event {
         id: u32,
         pid: u32,
         by_sigkill: bool,
+        /// `/proc/oomkilled` has something new, which may be this task.
+        is_listed: bool,
         at: Instant,
     },
 }

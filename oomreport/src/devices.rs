@@ -11,6 +11,7 @@ const MAX_LIST: usize = 600;
 /// One of the step's devices, as the device service reported it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceUse {
+    is_gpu: bool,
     label: String,
     used_kb: Option<u64>,
     total_kb: Option<u64>,
@@ -38,12 +39,11 @@ impl DeviceUse {
     pub fn parse(line: &[u8]) -> Option<Self> {
         let object = str::from_utf8(line).ok()?.trim().strip_prefix('{')?.strip_suffix('}')?;
         value(object, "in_step")?.strip_prefix("true")?;
-        let kind = match text(object, "vendor")?.as_str() {
-            "nvidia" | "intel" | "amd" => "GPU",
-            _ => "device",
-        };
+        let is_gpu = matches!(text(object, "vendor")?.as_str(), "nvidia" | "intel" | "amd");
+        let kind = if is_gpu { "GPU" } else { "device" };
         let name = text(object, "name").map(|name| format!(" ({name})")).unwrap_or_default();
         let device = Self {
+            is_gpu,
             label: format!("{kind} {}{name}", number(object, "index")?),
             used_kb: number(object, "memory_used_kb"),
             total_kb: number(object, "memory_total_kb"),
@@ -52,8 +52,14 @@ impl DeviceUse {
         (device.used_kb.is_some() || device.fault.is_some()).then_some(device)
     }
 
+    /// Whether it is of a kind that Slurm hands out as the GRES `gpu`.
+    pub fn is_gpu(&self) -> bool {
+        self.is_gpu
+    }
+
     /// The line for all of a step's devices, which were read `delay` after the report.
-    pub fn line(devices: &[Self], node: &str, delay: Duration) -> Option<Line> {
+    /// `is_prompt` says that the report came at the moment of the kill.
+    pub fn line(devices: &[Self], node: &str, delay: Duration, is_prompt: bool) -> Option<Line> {
         let mut devices: Vec<_> = devices.iter().collect();
         devices.sort_by_key(|device| device.fault.is_none());
         let mut list = devices.first()?.describe();
@@ -64,9 +70,10 @@ impl DeviceUse {
             }
             list += &format!("; {}", device.describe());
         }
+        let event = if is_prompt { "the kill" } else { "this report" };
         let tenths = delay.as_millis().div_ceil(100).max(1);
         Some(Line::note(format!(
-            "{list} just after the kill (read on {node} within {}.{} s; \
+            "{list} just after {event} (read on {node} within {}.{} s; \
              what the victim had already freed is not counted).",
             tenths / 10,
             tenths % 10

@@ -134,7 +134,11 @@ fn a_cgroup_above_the_job_shows_no_processes() {
 fn the_node_ran_out() {
     let mut measured = on_a_full_node(GIB, 8 * GIB);
     measured.facts.job_peak_kb = Some(2 * GIB);
+    let mut freed = on_a_full_node(28 * GIB, 60 * GIB);
+    freed.facts.job_held_kb = Some(28 * GIB);
     let cases = [
+        freed,
+        on_a_full_node(40 * GIB, 4 * GIB),
         on_a_full_node(10 * GIB, 4 * GIB),
         on_a_full_node(50 * GIB, 60 * GIB),
         on_a_full_node(GIB, 8 * GIB),
@@ -202,7 +206,7 @@ fn devices() {
         device(0, r#""memory_used_kb":11534336,"memory_total_kb":83886080,"fault":null"#).unwrap();
     let faulty = device(1, r#""memory_used_kb":null,"fault":"fallen off the bus""#).unwrap();
     let line = |devices: &[DeviceUse]| {
-        DeviceUse::line(devices, "node17", Duration::from_millis(240)).map(|line| line.text)
+        DeviceUse::line(devices, "node17", Duration::from_millis(240), true).map(|line| line.text)
     };
     assert_eq!((device(2, r#""memory_used_kb":null"#), line(&[])), (None, None));
     assert!(line(&vec![healthy.clone(); 64]).unwrap().len() < 1000);

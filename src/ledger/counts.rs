@@ -71,7 +71,9 @@ impl Counts {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        let ripe = self.ripe.filter(|_| !self.batches.is_empty());
+        // Lines that lack nothing are left pending only by a look that did not reach the log's end.
+        let is_unbatched = !self.pending.is_empty() && self.waiting.is_none();
+        let ripe = self.ripe.filter(|_| !self.batches.is_empty() || is_unbatched);
         ripe.into_iter().chain(self.waiting.map(|(until, _)| until)).min()
     }
 

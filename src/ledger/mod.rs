@@ -89,8 +89,14 @@ impl Ledger {
         self.tasks.start(id, pid, unit, owns_unit);
     }
 
-    pub fn task_ended(&mut self, id: u32, pid: u32, by_sigkill: bool, now: Instant) {
-        self.tasks.end(id, pid, by_sigkill.then_some(now));
+    pub fn task_ended(
+        &mut self,
+        id: u32,
+        pid: u32,
+        sigkilled_at: Option<Instant>,
+        is_listed: bool,
+    ) {
+        self.tasks.end(id, pid, sigkilled_at, is_listed);
     }
 
     /// When to look again, if something is undecided.
@@ -117,9 +123,11 @@ impl Ledger {
             }
             found(finding);
         });
-        if evidence.caught_up {
-            self.tasks.settle_exits_before(evidence.began);
-        }
+    }
+
+    /// The log has been read to its end, in a look that began then.
+    pub fn caught_up(&mut self, began: Instant) {
+        self.tasks.settle_exits_before(began);
     }
 
     fn logged(&mut self, sighting: Sighting, found: Found<'_>) {
@@ -162,8 +170,7 @@ impl Ledger {
             return;
         };
         self.add_to_balance(pid, -1);
-        // That file has no time order with the hooks, so a pid stays its task's until it is told.
-        let own = self.tasks.untold_with_pid(pid);
+        let own = self.tasks.listed_with_pid(pid);
         let unit = own.map_or_else(|| self.counts.sole_untold(), |task| task.unit);
         if let Some(logged) = self.counts.vouch_for(pid) {
             victim = logged;

@@ -11,6 +11,8 @@ pub struct Task {
     /// Its pid can no longer be in the log as its own.
     settled: bool,
     sigkilled: bool,
+    /// It ended, and `/proc/oomkilled` had no new line then.
+    unlisted: bool,
     told: bool,
 }
 
@@ -30,7 +32,10 @@ impl Tasks {
     }
 
     pub fn start(&mut self, id: u32, pid: u32, unit: Option<usize>, owns_unit: bool) {
-        self.by_pid.insert(pid, Task { id, unit, settled: false, sigkilled: false, told: false });
+        self.by_pid.insert(
+            pid,
+            Task { id, unit, settled: false, sigkilled: false, unlisted: false, told: false },
+        );
         if let Some(unit) = unit {
             self.owners
                 .entry(unit)
@@ -39,10 +44,12 @@ impl Tasks {
         }
     }
 
-    pub fn end(&mut self, id: u32, pid: u32, sigkilled_at: Option<Instant>) {
-        let new = Task { id, unit: None, settled: false, sigkilled: false, told: false };
+    pub fn end(&mut self, id: u32, pid: u32, sigkilled_at: Option<Instant>, is_listed: bool) {
+        let new =
+            Task { id, unit: None, settled: false, sigkilled: false, unlisted: false, told: false };
         let task = self.by_pid.entry(pid).or_insert(new);
         (task.sigkilled, task.settled) = (sigkilled_at.is_some(), sigkilled_at.is_none());
+        task.unlisted = !is_listed && !task.sigkilled;
         self.unsettled.extend(sigkilled_at.map(|at| (pid, at)));
     }
 
@@ -54,8 +61,12 @@ impl Tasks {
     }
 
     /// A task dies once, so after it has been told its pid is someone else's.
-    pub fn untold_with_pid(&self, pid: u32) -> Option<Task> {
+    fn untold_with_pid(&self, pid: u32) -> Option<Task> {
         self.by_pid.get(&pid).copied().filter(|task| self.pids_match && !task.told)
+    }
+
+    pub fn listed_with_pid(&self, pid: u32) -> Option<Task> {
+        self.untold_with_pid(pid).filter(|task| !task.unlisted)
     }
 
     pub fn with_pid(&self, pid: u32) -> Option<Task> {

@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// Messages for a receiver that may be full. They are tried again at a slowing pace.
 #[derive(Debug)]
@@ -43,6 +43,11 @@ impl<T> Backlog<T> {
     /// `None` when nothing waits.
     pub fn deadline(&self) -> Option<Instant> {
         self.retry
+    }
+
+    /// Whether it has been tried for about ten seconds.
+    pub fn is_stale(&self) -> bool {
+        self.pause == LONGEST_PAUSE
     }
 
     pub fn is_empty(&self) -> bool {

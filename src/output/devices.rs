@@ -3,7 +3,7 @@
 use crate::slurm::log;
 use nix::errno::Errno;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
-use oomreport::{DeviceUse, Line};
+use oomreport::{DeviceUse, Line, Source, Victim};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,6 +28,8 @@ pub struct Devices {
     line: Vec<u8>,
     found: Vec<DeviceUse>,
     found_after: Duration,
+    has_gpus: bool,
+    is_prompt: bool,
 }
 
 impl Devices {
@@ -41,7 +43,15 @@ impl Devices {
             line: Vec::new(),
             found: Vec::new(),
             found_after: Duration::ZERO,
+            has_gpus: false,
+            is_prompt: false,
         }
+    }
+
+    /// The victim that the question follows. Only the log is read at the moment of a kill.
+    pub fn follow(&mut self, victim: &Victim) {
+        (self.has_gpus, self.is_prompt) =
+            (victim.facts.has_gpus, victim.record.source == Source::Kmsg);
     }
 
     pub fn never_ask(&mut self) {
@@ -82,7 +92,9 @@ impl Devices {
     /// Stops waiting, and returns the line for the devices that have answered.
     pub fn hang_up(&mut self) -> Option<Line> {
         self.socket.take()?;
-        DeviceUse::line(&self.found, &self.node, self.found_after)
+        // A GPU that is no GRES is open to every step, and is not that of one which asked for none.
+        self.found.retain(|device| self.has_gpus || !device.is_gpu());
+        DeviceUse::line(&self.found, &self.node, self.found_after, self.is_prompt)
     }
 
     fn take(&mut self, bytes: &[u8]) {

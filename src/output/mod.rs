@@ -59,6 +59,9 @@ impl Outputs {
         if let Some(syslog) = &mut self.syslog {
             syslog.tell(&victim.record, in_full);
         }
+        if let Some(devices) = self.devices.as_mut().filter(|_| self.victims == 1) {
+            devices.follow(victim);
+        }
         if let Some(recorder) = &mut self.recorder {
             recorder.add(&victim.record);
         }
@@ -73,7 +76,7 @@ impl Outputs {
     /// From now on there is no watcher. A hook can keep neither a thread nor a socket.
     pub fn work_in_hooks(&mut self) {
         if let Some(recorder) = &mut self.recorder {
-            recorder.work_inline();
+            recorder.start_no_thread();
         }
         if let Some(devices) = &mut self.devices {
             devices.never_ask();

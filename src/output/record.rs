@@ -45,7 +45,7 @@ impl Recorder {
         Self { shared, count: 0, thread: None, may_spawn: true }
     }
 
-    pub fn work_inline(&mut self) {
+    pub fn start_no_thread(&mut self) {
         self.may_spawn = false;
     }
 
@@ -61,23 +61,25 @@ impl Recorder {
         }
     }
 
+    /// Without a thread the records wait, for the next call or the end of the step.
     pub fn send(&mut self) {
         if lock(&self.shared.queue).lines.is_empty() {
             return;
         }
         if self.thread.is_none() && self.may_spawn {
             let shared = self.shared.clone();
-            let work = move || _ = threads::survive(|| shared.serve());
-            self.thread = threads::spawn("oom-record", work).ok();
+            self.thread = threads::spawn("oom-record", move || shared.serve()).ok();
         }
-        match self.thread {
-            Some(_) => self.shared.changed.notify_all(),
-            None => self.shared.write(),
-        }
+        self.shared.changed.notify_all();
     }
 
     /// Waits up to `limit` for the last records, and then leaves the thread behind.
-    pub fn close(self, limit: Duration) {
+    pub fn close(mut self, limit: Duration) {
+        self.may_spawn = true;
+        self.send();
+        if self.thread.is_none() && self.count > 0 {
+            self.shared.write();
+        }
         let Shared { path, queue, changed } = &*self.shared;
         let mut state = lock(queue);
         if let Some(thread) = self.thread {
@@ -112,7 +114,7 @@ impl Shared {
                 return self.changed.notify_all();
             }
             drop(queue);
-            self.write();
+            threads::survive(|| self.write());
         }
     }
 

@@ -45,8 +45,9 @@ impl Syslog {
         self.backlog.send(|(tag, text)| deliver(tag, self.pid, text).is_ok());
     }
 
+    /// A node can have no syslog at all. Then only the next kill and the step's end try again.
     pub fn deadline(&self) -> Option<Instant> {
-        self.backlog.deadline()
+        self.backlog.deadline().filter(|_| !self.backlog.is_stale())
     }
 
     pub fn close(mut self) {

@@ -132,3 +132,26 @@ fn task_hooks_may_run_in_another_process() {
     let outcome = stepd.finish();
     assert_eq!((outcome.victims().as_str(), outcome.told()), ("1/1001/task 2/?/?", 2));
 }
+
+#[test]
+fn the_pid_of_a_task_that_was_sigkilled_long_ago_proves_nothing() {
+    let node = Node::new();
+    let mut stepd = Stepd::start(&node, "");
+    stepd.reap(3, SIGKILLED);
+    // Once this has been told, the log has been read since that exit.
+    node.kill(0, 71);
+    stepd.hears("pid 71");
+    node.kill(0, 72);
+    stepd.hears("pid 72");
+    node.log_report(pid(3), "/user.slice");
+    assert_eq!(stepd.finish().victims(), "0/71/child 0/72/child");
+}
+
+#[test]
+fn in_a_cgroup_namespace_the_counters_tell_at_once() {
+    let node = Node::new();
+    let stepd = Stepd::start(&node, "");
+    node.raise(&node.task_cgroup(1), 1);
+    node.log_report(71, &format!("/container{}", node.task_cgroup(1)));
+    stepd.hears("task1: [?]");
+}

@@ -21,8 +21,14 @@ pub fn serve(node: &Node, answer: &'static [u8]) -> std::thread::JoinHandle<()> 
     })
 }
 
+fn with_gpus<'a>(node: &'a Node, arguments: &str) -> Stepd<'a> {
+    let mut stepd = Stepd::new(node);
+    stepd.order("set SLURM_STEP_GPUS 0");
+    stepd.launch(arguments, 4)
+}
+
 fn report(node: &Node, arguments: &str) -> String {
-    let stepd = Stepd::start(node, arguments);
+    let stepd = with_gpus(node, arguments);
     node.kill(0, 71);
     stepd.finish().stderr
 }
@@ -31,7 +37,7 @@ fn report(node: &Node, arguments: &str) -> String {
 fn the_steps_own_device_gets_one_line_after_the_report() {
     let node = Node::new();
     serve(&node, OURS);
-    let stepd = Stepd::start(&node, "devices");
+    let stepd = with_gpus(&node, "devices");
     node.kill(0, 71);
     stepd.hears("GPU 0");
     let stderr = stepd.finish().stderr;
@@ -68,4 +74,13 @@ fn the_service_is_asked_only_after_a_kill_and_only_if_set() {
     report(&node, "");
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err());
+}
+
+#[test]
+fn a_step_that_asked_for_no_gpu_hears_of_none() {
+    let node = Node::new();
+    serve(&node, OURS);
+    let stepd = Stepd::start(&node, "devices");
+    node.kill(0, 71);
+    assert!(!stepd.finish().says("pid 71").stderr.contains("GPU"));
 }

@@ -121,3 +121,12 @@ fn without_a_container_the_other_sources_still_work() {
         assert_eq!(outcome.logs(reason).victims(), "1/77/child");
     }
 }
+
+#[test]
+fn the_pid_of_a_task_that_ended_well_is_someone_elses() {
+    let node = Node::new();
+    let mut stepd = Stepd::start(&node, ALONE);
+    stepd.reap(3, 0);
+    node.write("list", "77 1003 1 1 later\n");
+    assert_eq!(stepd.finish().victims(), "?/1003/?");
+}

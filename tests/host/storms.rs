@@ -117,10 +117,15 @@ fn counters_alone_prove_only_at_least_one_of_a_group() {
 
 #[test]
 fn a_bare_line_has_a_limit_only_if_just_one_can_have_been_met() {
-    for (steps_ooms, cause) in [(0, "job_limit"), (1, "cgroup_limit")] {
+    for (steps_ooms, steps_mb, cause) in
+        [(0, 50, "job_limit"), (1, 50, "cgroup_limit"), (1, 100, "job_limit")]
+    {
         let node = Node::new();
-        for (cgroup, ooms) in [("", 1), ("/step_0/user", steps_ooms)] {
-            node.write(&format!("/sys/fs/cgroup{JOB}{cgroup}/memory.max"), "104857600\n");
+        for (cgroup, ooms, mb) in [("", 1, 100), ("/step_0/user", steps_ooms, steps_mb)] {
+            node.write(
+                &format!("/sys/fs/cgroup{JOB}{cgroup}/memory.max"),
+                format!("{}\n", mb << 20),
+            );
             node.write(
                 &format!("/sys/fs/cgroup{JOB}{cgroup}/memory.events.local"),
                 format!("oom {ooms}\n"),
@@ -161,4 +166,16 @@ fn the_record_stops_at_its_cap() {
         stepd.finish().says("19997 more").logs("5 records were not written").records.len(),
         20_000
     );
+}
+
+#[test]
+fn a_bare_line_is_told_at_once_also_before_another_jobs_storm() {
+    let node = Node::new();
+    let stepd = Stepd::start(&node, "");
+    node.place(99, &node.task_cgroup(1).replace("4711", "4712"));
+    stepd.meanwhile(|| {
+        node.kill_bare(1, 71);
+        (0..63).for_each(|_| node.log_bare(99, 1000));
+    });
+    stepd.hears("pid 71");
 }

@@ -21,8 +21,11 @@ static const char *variable(const char *name, const char *otherwise) {
 static void sign_roll(void) {
     FILE *roll = fopen("/scene/roll", "a");
     if (!roll) return;
+    /* Slurm 26.05 sets this for a batch script too. */
+    const char *step = variable("SLURM_STEP_ID", "batch");
+    if (atoi(step) == -5) step = "batch";
     fprintf(roll, "%ld %s %s %s\n", syscall(SYS_gettid), variable("SLURM_JOB_ID", "-"),
-            variable("SLURM_STEP_ID", "batch"), variable("SLURM_PROCID", "-"));
+            step, variable("SLURM_PROCID", "-"));
     fclose(roll);
 }
 

@@ -47,8 +47,10 @@ scene!(
      srun --mem=100 sh -c 'touch up; until [ -e over ]; do sleep 0.2; done' 2>&1 &
      await test -e up
      # Where pam_slurm_adopt puts a login.
-     step=$(find /sys/fs/cgroup -type d -name step_extern | grep -E 'memory|scope')
-     (cd $step/task_0 2>/dev/null || cd $step/user/task_special; echo $BASHPID >cgroup.procs
+     path=$(grep -m1 -E ':memory:|^0::.*step_' /proc/$(pgrep -f 'extern]')/cgroup | cut -d: -f3)
+     place=/sys/fs/cgroup${path%/slurm}/user/task_special
+     [[ -d /sys/fs/cgroup/memory ]] && place=/sys/fs/cgroup/memory$path/task_0
+     (mkdir -p $place; echo $BASHPID >$place/cgroup.procs
       cd /; SLURM_STEP_ID=extern as alice hog 400) 2>/dev/null
      await grep -q extern $RECORD; touch over; wait
      journalctl --sync; journalctl -n2 -t slurmd -o cat",
