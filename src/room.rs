@@ -10,8 +10,9 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-/// More than a report needs.
-const MARGIN_BYTES: u64 = 1 << 20;
+/// A full job still has a few MiB to spare now and then, which one huge page of slurmstepd's would
+/// take. So room is this much, or an eighth of a small limit.
+const MARGIN_BYTES: u64 = 64 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const WAIT_LIMIT: Duration = Duration::from_millis(200);
 /// A job can stay full: of page cache, or in a storm. Then the log must still be read.
@@ -50,7 +51,10 @@ impl Room {
     }
 
     fn is_full(&self) -> bool {
-        let is_full = |[usage, limit]: &[File; 2]| Some(read(usage)? + MARGIN_BYTES > read(limit)?);
+        let is_full = |[usage, limit]: &[File; 2]| {
+            let limit = read(limit)?;
+            Some(read(usage)? + MARGIN_BYTES.min(limit / 8) > limit)
+        };
         self.gauges.iter().any(|gauge| is_full(gauge) == Some(true))
     }
 

@@ -37,7 +37,7 @@ pub(crate) fn describe(victim: &Victim) -> Option<String> {
             1 => String::new(),
             many => format!("{many} x "),
         };
-        let capped = if kb < consumer.rss_kb { "up to " } else { "" };
+        let capped = if kb < consumer.rss_kb - consumer.rss_kb / 5 { "up to " } else { "" };
         parts.push(format!("{count}{} {capped}{}", consumer.name, Size::kb(kb)));
     }
     let tmpfs = "shared memory or files in tmpfs such as /dev/shm";

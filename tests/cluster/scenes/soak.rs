@@ -50,7 +50,8 @@ scene!(
 scene!(
     a_report_never_costs_the_job_another_process,
     seconds = 1800,
-    "for round in {1..6}; do srun --mem=100 bash -c 'for n in {1..100}; do hog 400; done 2>/dev/null; echo intact'; done",
+    "pages=/sys/kernel/mm/transparent_hugepage/enabled; echo always >$pages; undo \"echo never >$pages\"
+     for round in {1..6}; do srun --mem=100 bash -c 'for n in {1..100}; do hog 400; done 2>/dev/null; echo intact'; done",
     |run| assert_eq!(
         (run.records_are_right().victims.len(), run.stdout.matches("intact").count()),
         (600, 6)
