@@ -134,6 +134,9 @@ fn latency() {
 }
 
 fn main() {
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return println!("A benchmark, and no test: run `make bench`.");
+    }
     let [empty, hookless] = ["empty.so", "empty/libjob.so"].map(|name| built().folder.join(name));
     build::compile(&empty, &["-shared", "-fPIC", "empty-plugin.c"]);
     hooks(&[("no hooks", &hookless), ("empty plugin", &empty), ("oom-detect", &built().plugin)]);

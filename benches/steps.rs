@@ -45,6 +45,9 @@ const LATENCY: &str = r#"for n in {1..21}; do
         xargs printf 'from the kernel to the output of srun: median %s ms, slowest of 21 %s ms\n'"#;
 
 fn main() {
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return println!("A benchmark, and no test: run `make bench`.");
+    }
     let rounds = std::env::var("ROUNDS").unwrap_or("60".into());
     let times = guest::run(&LAUNCH.replace("ROUNDS", &rounds), 7200).stdout;
     let mut report = String::new();

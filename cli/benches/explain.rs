@@ -89,6 +89,9 @@ fn memory() {
 }
 
 fn main() {
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return println!("A benchmark, and no test: run `make bench`.");
+    }
     compare(
         "1 GB of a central log",
         &((0..200_000).map(chatter).collect::<String>() + JOURNAL),
