@@ -1,6 +1,6 @@
 //! The `oom-detect` command.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod args;
 mod child;

@@ -1,5 +1,6 @@
 //! Gets an input's bytes to the scanner, in order.
 
+use super::mapped;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
@@ -7,10 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex};
 use std::thread;
 
-/// Fits the second-level cache, so that the searches find the bytes where the read left them.
-const CHUNK: usize = 128 << 10;
-/// A turn usually comes sooner than a sleeping thread could be woken.
-const YIELDS: usize = 1000;
+/// Large enough that handing over between the threads costs little.
+const CHUNK: usize = 4 << 20;
 
 /// Returns whether to go on.
 type Take<'a> = &'a mut (dyn FnMut(&[u8]) -> bool + Send);
@@ -41,10 +40,10 @@ fn read_stream(mut stream: impl Read, take: Take<'_>) -> io::Result<()> {
     }
 }
 
-/// Copying a file out of the page cache takes longer than searching it. So two threads each copy
-/// a chunk, and scan it when its turn has come.
+/// Getting a file out of memory takes as long as searching it. So two threads each fetch a chunk,
+/// and scan it when its turn has come.
 fn read_in_turns(file: &File, start: u64, take: Take<'_>) -> io::Result<()> {
-    let (tickets, done, turn_passed) = (AtomicU64::new(0), AtomicU64::new(0), Condvar::new());
+    let (tickets, turn_passed) = (AtomicU64::new(0), Condvar::new());
     // Whose turn it is, or else how the reading ended.
     let turn: Mutex<(Result<u64, io::Result<()>>, _)> = Mutex::new((Ok(0), take));
     let work = || -> Option<()> {
@@ -52,19 +51,19 @@ fn read_in_turns(file: &File, start: u64, take: Take<'_>) -> io::Result<()> {
         let mut buffer = vec![0; CHUNK];
         loop {
             let ticket = tickets.fetch_add(1, Ordering::Relaxed);
-            let (length, read) = fill(file, start + ticket * CHUNK as u64, &mut buffer);
-            (0..YIELDS)
-                .take_while(|_| done.load(Ordering::Relaxed) < ticket)
-                .for_each(|_| thread::yield_now());
+            let offset = start + ticket * CHUNK as u64;
+            let map = mapped::fetch(file, offset, CHUNK);
+            let (length, read) =
+                if map.is_some() { (0, Ok(())) } else { fill(file, offset, &mut buffer) };
+            let chunk = map.as_deref().unwrap_or(&buffer[..length]);
             let is_early = |(turn, _): &mut (Result<u64, _>, _)| {
                 turn.as_ref().is_ok_and(|&turn| turn < ticket)
             };
             let mut state = turn_passed.wait_while(turn.lock().ok()?, is_early).ok()?;
             state.0.as_ref().ok()?;
-            let goes_on = (state.1)(&buffer[..length]) && length == CHUNK;
+            let goes_on = (state.1)(chunk) && chunk.len() == CHUNK;
             state.0 = if goes_on { Ok(ticket + 1) } else { Err(read) };
             drop(state);
-            done.fetch_add(1, Ordering::Relaxed);
             turn_passed.notify_one();
         }
     };

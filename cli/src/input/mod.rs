@@ -4,6 +4,8 @@ mod chunks;
 mod clock;
 mod decode;
 mod json;
+#[allow(unsafe_code)]
+mod mapped;
 pub mod node_log;
 mod progress;
 mod scanner;

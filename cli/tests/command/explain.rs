@@ -209,9 +209,9 @@ fn a_line_larger_than_its_address_space_is_skipped_with_a_warning() {
 fn a_large_file_gives_what_its_stream_gives() {
     let (file, journal) =
         (tempfile::NamedTempFile::new().unwrap(), std::fs::read_to_string(JOURNAL).unwrap());
-    let log: String = (1000..2000).map(|pid| journal.replace("599", &pid.to_string())).collect();
+    let log: String = (1000..3000).map(|pid| journal.replace("599", &pid.to_string())).collect();
     write(&file, &log);
     let ran = run(&["explain", "--json", file.path().to_str().unwrap()]);
-    assert_eq!(ran.column("pid"), Value::from_iter(1000..2000));
+    assert_eq!(ran.column("pid"), Value::from_iter(1000..3000));
     assert_eq!(ran.out, records_of(log).out);
 }
