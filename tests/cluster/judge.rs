@@ -22,7 +22,9 @@ pub struct Run {
 pub struct Victim {
     pub pid: u64,
     pub cgroup: Option<String>,
-    line: String,
+    /// The thread that wanted memory.
+    pub invoker: Option<String>,
+    pub line: String,
 }
 
 fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
@@ -31,11 +33,14 @@ fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
 
 fn kernels_victims(kmsg: &str) -> Vec<Victim> {
     let (mut victims, mut cgroup, mut group_of) = (Vec::<Victim>::new(), None, None);
+    let mut invoker = None;
     for (prefix, text) in kmsg.lines().filter_map(|line| line.split_once(';')) {
         if !prefix.split(',').next().unwrap().parse().is_ok_and(|priority: u32| priority < 8) {
             continue;
         }
-        if text.starts_with("oom-kill:") {
+        if let Some((name, _)) = text.split_once(" invoked oom-killer:") {
+            invoker = Some(name.into());
+        } else if text.starts_with("oom-kill:") {
             cgroup = between(text, "task_memcg=", ",task=").map(String::from);
         } else if text.contains("due to memory.oom.group") {
             group_of = victims.last().map(|first| first.pid);
@@ -44,7 +49,12 @@ fn kernels_victims(kmsg: &str) -> Vec<Victim> {
         } else if let Some(pid) = between(text, ": Killed process ", " ") {
             let pid = pid.parse().unwrap();
             if group_of.take_if(|first| *first == pid).is_none() {
-                victims.push(Victim { pid, cgroup: cgroup.take(), line: text.into() });
+                victims.push(Victim {
+                    pid,
+                    cgroup: cgroup.take(),
+                    invoker: invoker.take(),
+                    line: text.into(),
+                });
             }
         }
     }
