@@ -23,10 +23,11 @@ scene!(
 
 scene!(
     half_of_32_steps_at_once_are_killed,
-    seconds = 1800,
+    seconds = 400,
     "exec 5>gate; flock 5
      for n in {1..32}; do
-         srun --mem=30 sh -c 'touch up$0; flock -s gate true; [ $(($0 % 2)) = 0 ] && exec hog 100; echo intact' $n &
+         srun --mem=100 sh -c 'touch up$0; flock -s gate true
+             [ $(($0 % 2)) = 0 ] && exec flock -F turn$(($0 % 8)) hog 400; echo intact' $n &
      done
      await eval '(($(ls up* 2>/dev/null | wc -l) == 32))'; flock -u 5; wait",
     |run| {
