@@ -87,11 +87,11 @@ impl Engine {
     pub fn look(&mut self, inbox: &Inbox, reason: Reason) {
         let is_timed = self.undecided_until().is_some_and(|at| at <= Instant::now());
         if reason == Reason::Bell || (reason == Reason::Woken && is_timed) {
-            self.room.wait();
+            self.room.wait(|| inbox.is_awaited());
         }
         let began = Instant::now();
         let is_due = reason > Reason::Woken || is_timed;
-        let (logged, gap, caught_up) = self.read_log(is_due);
+        let (logged, gap, caught_up) = self.read_log(inbox, is_due);
         self.behind = !caught_up;
         // After the log, so that every task that it can mention is known.
         inbox.take_events().into_iter().for_each(|event| self.learn(event));
@@ -129,12 +129,12 @@ impl Engine {
         self.outputs.send();
     }
 
-    fn read_log(&mut self, urgent: bool) -> (Vec<Logged>, bool, bool) {
+    fn read_log(&mut self, inbox: &Inbox, urgent: bool) -> (Vec<Logged>, bool, bool) {
         let (mut logged, mut gap) = (Vec::new(), false);
         let outcome = self.kmsg.as_mut().map_or(Ok(true), |kmsg| {
             kmsg.drain(urgent, |news| match news {
                 News::Kill(kill) => logged.push(Logged::new(kill)),
-                News::Report => self.room.wait(),
+                News::Report => self.room.wait(|| inbox.is_awaited()),
                 News::Gap => gap = true,
             })
         });

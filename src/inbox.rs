@@ -81,6 +81,12 @@ impl Inbox {
         (!state.closed).then_some(state.issued)
     }
 
+    /// Whether a hook is waiting.
+    pub fn is_awaited(&self) -> bool {
+        let state = lock(&self.state);
+        state.granted < state.issued
+    }
+
     pub fn take_wish(&self) -> Option<Ticket> {
         lock(&self.state).wanted.take()
     }

@@ -14,7 +14,11 @@ use std::time::{Duration, Instant};
 /// take. So room is this much, or an eighth of a small limit.
 const MARGIN_BYTES: u64 = 64 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
-const WAIT_LIMIT: Duration = Duration::from_millis(200);
+/// On an overloaded node, the victim can wait long for a processor.
+const WAIT_LIMIT: Duration = Duration::from_secs(1);
+/// While a hook waits for the watcher.
+const HURRIED_LIMIT: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// A job can stay full: of page cache, or in a storm. Then the log must still be read.
 const HOLD_OFF: Duration = Duration::from_secs(1);
 
@@ -59,14 +63,17 @@ impl Room {
     }
 
     /// Returns when there is room, which after a kill takes a millisecond or so. It allocates nothing.
-    pub fn wait(&mut self) {
+    pub fn wait(&mut self, is_hurried: impl Fn() -> bool) {
         let start = Instant::now();
         while self.gave_up.is_none_or(|then| then + HOLD_OFF < start) && self.is_full() {
-            match start.elapsed() {
-                waited if waited < WAIT_LIMIT => {
-                    _ = sleep::until([], Some(Instant::now() + (waited / 4).max(SHORTEST_PAUSE)))
-                }
-                _ => self.gave_up = Some(Instant::now()),
+            let waited = start.elapsed();
+            if waited < if is_hurried() { HURRIED_LIMIT } else { WAIT_LIMIT } {
+                sleep::until(
+                    [],
+                    Some(Instant::now() + (waited / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)),
+                );
+            } else {
+                self.gave_up = Some(Instant::now());
             }
         }
     }

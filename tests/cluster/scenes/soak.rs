@@ -31,7 +31,10 @@ scene!(
      done
      await eval '(($(ls up* 2>/dev/null | wc -l) == 32))'; flock -u 5; wait",
     |run| {
-        assert_eq!((run.names_tasks(&[0]).victims.len(), run.stdout.matches("intact").count()), (16, 16));
+        assert_eq!(
+            (run.names_tasks(&[0]).victims.len(), run.stdout.matches("intact").count()),
+            (16, 16)
+        );
     }
 );
 
