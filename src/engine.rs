@@ -93,6 +93,10 @@ impl Engine {
         let is_due = reason > Reason::Woken || is_timed;
         let (logged, gap, caught_up) = self.read_log(inbox, is_due);
         self.behind = !caught_up;
+        if !logged.is_empty() {
+            // Again: the job may have filled up while another job's report was read.
+            self.room.wait(|| inbox.is_awaited());
+        }
         // After the log, so that every task that it can mention is known.
         inbox.take_events().into_iter().for_each(|event| self.learn(event));
 

@@ -7,6 +7,7 @@ use crate::sleep;
 use crate::sources::places::Places;
 use oomparse::cgroup::{self, Version};
 use std::fs::File;
+use std::hint::black_box;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
@@ -35,8 +36,17 @@ fn read(file: &File) -> Option<u64> {
     cgroup::value(&buffer[..length])
 }
 
+/// Has the kernel hand out now the pages that this thread will need at a kill.
+#[inline(never)]
+fn touch_memory() {
+    // Below the sizes from which the allocator maps a block apart, or gives it back.
+    black_box(vec![1u8; 120 << 10]);
+    black_box(&mut [1u8; 32 << 10]);
+}
+
 impl Room {
     pub fn open(places: &Places) -> Self {
+        touch_memory();
         let (names, cgroups) = match places.tree.version {
             Version::V1 => (
                 ["memory.usage_in_bytes", "memory.limit_in_bytes"],

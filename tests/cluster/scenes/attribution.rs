@@ -46,7 +46,6 @@ scene!(
     "cat >twice <<'END'
 import os
 for turn in range(2):
-    open(f'ask{turn}', 'w').close()
     while True:
         open('go').read()
         pid = os.fork()
@@ -58,7 +57,9 @@ for turn in range(2):
 open('over', 'w').close()
 END
      mkfifo -m 666 go
-     srun --mem=100 python3 twice &
+     # After a first kill, slurmstepd has all its threads, and none can take the pid for good.
+     srun --mem=100 sh -c 'hog 400; exec python3 twice' &
+     await test -s $RECORD
      python3 -c 'import os, time
 while not os.path.exists(\"over\"):
     try: go = os.open(\"go\", os.O_WRONLY | os.O_NONBLOCK)
@@ -66,7 +67,7 @@ while not os.path.exists(\"over\"):
     open(\"/proc/sys/kernel/ns_last_pid\", \"w\").write(\"29999\"); os.close(go); time.sleep(0.1)'
      wait",
     |run| assert_eq!(
-        Vec::from_iter(run.names_tasks(&[0]).victims.iter().map(|it| it.pid)),
+        Vec::from_iter(run.names_tasks(&[0]).victims[1..].iter().map(|it| it.pid)),
         [30000; 2]
     )
 );

@@ -44,7 +44,8 @@ scene!(
     the_extern_step_and_the_interactive_one,
     "reconfigure PrologFlags=Contain LaunchParameters=use_interactive_step 'InteractiveStepOptions=\"--interactive env SLURM_STEP_ID=interactive hog 400\"'
      salloc --mem=60; idle
-     srun --mem=100 sh -c 'touch up; until [ -e over ]; do sleep 0.2; done' 2>&1 &
+     mkfifo -m 666 over # A task that polled could be the kernel's second victim.
+     srun --mem=100 sh -c 'touch up; read line <over' 2>&1 &
      await test -e up
      # Where pam_slurm_adopt puts a login.
      path=$(grep -m1 -E ':memory:|^0::.*step_' /proc/$(pgrep -f 'extern]')/cgroup | cut -d: -f3)
@@ -52,7 +53,7 @@ scene!(
      [[ -d /sys/fs/cgroup/memory ]] && place=/sys/fs/cgroup/memory$path/task_0
      (mkdir -p $place; echo $BASHPID >$place/cgroup.procs
       cd /; SLURM_STEP_ID=extern as alice hog 400) 2>/dev/null
-     await grep -q extern $RECORD; touch over; wait
+     await grep -q extern $RECORD; echo >over; wait
      journalctl --sync; journalctl -n2 -t slurmd -o cat",
     |run| {
         run.records_are_right().told_just(|record| record["step"] == "interactive");
