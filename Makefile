@@ -8,7 +8,8 @@ export JOB
 
 CELLS := 22.05-v1 22.05-v2 24.11 26.05 26.05-contain
 GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring
-CHECKERS := shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git
+# The fuzzer's runtime, which clippy builds, is C++.
+CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git
 SCENES := cargo test --locked --test cluster -- --ignored --test-threads=1
 
 .PHONY: build install uninstall deb rpm demo test lint matrix soak bench fuzz
