@@ -93,15 +93,15 @@ impl Engine {
         let is_due = reason > Reason::Woken || is_timed;
         let (logged, gap, caught_up) = self.read_log(inbox, is_due);
         self.behind = !caught_up;
-        if !logged.is_empty() {
+        // Even a kill that looks foreign: in a cgroup namespace the log has other paths than we do.
+        let has_kills = !logged.is_empty();
+        if has_kills {
             // Again: the job may have filled up while another job's report was read.
             self.room.wait(|| inbox.is_awaited());
         }
         // After the log, so that every task that it can mention is known.
         inbox.take_events().into_iter().for_each(|event| self.learn(event));
 
-        // Even a kill that looks foreign: in a cgroup namespace the log has other paths than we do.
-        let has_kills = !logged.is_empty();
         let observe = self.pids_match && self.counters.is_some();
         let place = |kill: Logged| kill.place(&self.step, self.places.as_ref(), observe);
         let logged: Vec<_> = logged.into_iter().filter_map(place).collect();

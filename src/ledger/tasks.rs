@@ -4,7 +4,7 @@ use oomreport::{Record, Role};
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Task {
     id: u32,
     pub unit: Option<usize>,
@@ -32,10 +32,7 @@ impl Tasks {
     }
 
     pub fn start(&mut self, id: u32, pid: u32, unit: Option<usize>, owns_unit: bool) {
-        self.by_pid.insert(
-            pid,
-            Task { id, unit, settled: false, sigkilled: false, unlisted: false, told: false },
-        );
+        self.by_pid.insert(pid, Task { id, unit, ..Task::default() });
         if let Some(unit) = unit {
             self.owners
                 .entry(unit)
@@ -45,9 +42,7 @@ impl Tasks {
     }
 
     pub fn end(&mut self, id: u32, pid: u32, sigkilled_at: Option<Instant>, is_listed: bool) {
-        let new =
-            Task { id, unit: None, settled: false, sigkilled: false, unlisted: false, told: false };
-        let task = self.by_pid.entry(pid).or_insert(new);
+        let task = self.by_pid.entry(pid).or_insert(Task { id, ..Task::default() });
         (task.sigkilled, task.settled) = (sigkilled_at.is_some(), sigkilled_at.is_none());
         task.unlisted = !is_listed && !task.sigkilled;
         self.unsettled.extend(sigkilled_at.map(|at| (pid, at)));
