@@ -10,7 +10,8 @@ CELLS := 22.05-v1 22.05-v2 24.11 26.05 26.05-contain
 GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring
 # The fuzzer's runtime, which clippy builds, is C++.
 CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git
-SCENES := cargo test --locked --test cluster -- --ignored --test-threads=1
+SCENES := cargo test --locked --test cluster -- --ignored
+SHORT_SCENES := $(SCENES) --skip soak:: --skip harm::
 
 .PHONY: build install uninstall deb rpm demo test lint matrix soak bench fuzz
 
@@ -36,7 +37,8 @@ test:
 	tools/lint
 	tools/check-bindings trixie
 	cargo test --locked -- --include-ignored --skip scenes::
-	$(SCENES) --skip soak::
+	$(SHORT_SCENES)
+	CELL=22.05-v1 $(SCENES) classic::
 
 lint:
 	@tools/need rust $(CHECKERS)
@@ -45,12 +47,14 @@ lint:
 matrix:
 	@tools/need rust $(GUEST) libclang-dev
 	tools/check-bindings bookworm trixie forky
-	@for cell in $(CELLS); do CELL=$$cell $(SCENES) --skip soak:: || failed="$$failed $$cell"; done; \
+	@for cell in $(CELLS); do CELL=$$cell $(SHORT_SCENES) || failed="$$failed $$cell"; done; \
 	test -z "$$failed" || { echo "Failed cells:$$failed"; exit 1; }
 
 soak:
 	@tools/need rust $(GUEST)
 	CELL=26.05-contain $(SCENES) soak::
+	CELL=26.05 $(SCENES) harm::
+	CELL=22.05-v1 $(SCENES) harm::
 
 bench:
 	@tools/need rust $(GUEST) ripgrep time

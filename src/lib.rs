@@ -1,27 +1,17 @@
-//! The SPANK plugin: the symbols that Slurm looks for, and nothing else.
+//! The SPANK plugin: the symbols that Slurm looks for, and thin hooks behind them.
 //!
-//! `docs/architecture.md` shows how the modules fit together.
+//! `docs/architecture.md` shows how it works with the monitor.
 
 #![deny(unsafe_code)]
 
 #[cfg(panic = "abort")]
 compile_error!("a panic must unwind: an abort would kill slurmstepd, and the job with it");
 
-mod circumstances;
-mod engine;
-mod fault;
-mod hooks;
-mod inbox;
-mod ledger;
+#[allow(unsafe_code)]
+mod entry;
+mod items;
 #[allow(unsafe_code)]
 mod libjob;
-mod output;
-mod room;
-mod settings;
-mod sleep;
+mod session;
 #[allow(unsafe_code)]
 mod slurm;
-mod sources;
-mod step;
-mod threads;
-mod watcher;

@@ -9,8 +9,6 @@ mod doctor;
 mod explain;
 mod filter;
 mod input;
-#[path = "../../src/settings.rs"]
-mod plugin_settings;
 mod records;
 mod summary;
 mod terminal;

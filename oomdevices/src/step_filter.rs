@@ -1,6 +1,7 @@
 //! Which devices are a step's: those that Slurm's filter for that step lets it open.
 //!
-//! The step is known by the socket's peer, its slurmstepd. Nothing of this is the user's to set.
+//! The step's monitor, which runs as root, names its cgroup. A plugin of release 0.1.0 asks from inside
+//! that cgroup, and sends nothing. Nothing of this is the user's to set.
 
 use crate::bpf;
 use nix::errno::Errno;
@@ -10,11 +11,15 @@ use oomparse::SlurmPath;
 use oomparse::cgroup::{Version, memory_cgroup};
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+const QUESTION_LIMIT: Duration = Duration::from_secs(1);
+const MAX_QUESTION_BYTES: u64 = 8192;
 const ROOT: &str = "/sys/fs/cgroup";
 const V1_ROOT: &str = "/sys/fs/cgroup/devices";
 
@@ -29,13 +34,29 @@ fn below(root: &str, path: &[u8]) -> PathBuf {
     OsStr::from_bytes(&[root.as_bytes(), path].concat()).into()
 }
 
+/// In the form of `/proc/PID/cgroup`. Empty if the peer is no step's, and names none.
+fn cgroup_of_asker(socket: BorrowedFd<'_>) -> io::Result<Vec<u8>> {
+    let peer = getsockopt(&socket, PeerCredentials)?;
+    let own = fs::read(format!("/proc/{}/cgroup", peer.pid()))?;
+    let is_in_a_job = memory_cgroup(&own).is_some_and(|(_, path)| SlurmPath::parse(path).is_some());
+    if is_in_a_job || peer.uid() != 0 {
+        return Ok(own);
+    }
+    let stream = UnixStream::from(socket.try_clone_to_owned()?);
+    stream.set_read_timeout(Some(QUESTION_LIMIT))?;
+    let mut named = Vec::new();
+    match BufReader::new(stream.take(MAX_QUESTION_BYTES)).read_until(b'\n', &mut named) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(Vec::new()),
+        read => read.map(|_| named),
+    }
+}
+
 impl StepFilter {
     /// The filter of the step at the other end of `socket`. `None` if it has none, or is no step.
     ///
     /// On cgroup v2 this process moves into a new cgroup below its own, for good.
     pub fn of_peer(socket: BorrowedFd<'_>) -> io::Result<Option<Self>> {
-        let peer =
-            fs::read(format!("/proc/{}/cgroup", getsockopt(&socket, PeerCredentials)?.pid()))?;
+        let peer = cgroup_of_asker(socket)?;
         let Some((version, path)) = memory_cgroup(&peer) else { return Ok(None) };
         let Some(SlurmPath { job_cgroup: job, step_cgroup: Some(step), .. }) =
             SlurmPath::parse(path)

@@ -31,13 +31,17 @@ pub enum Version {
     V2,
 }
 
+/// The controllers and the path of each line of `/proc/PID/cgroup`. v2's line has no controllers.
+pub fn memberships(file: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let all = lines(file).filter_map(|line| split_once(split_once(line, b":")?.1, b":"));
+    all.filter(|(_, path)| path.starts_with(b"/"))
+}
+
 /// A process's memory cgroup, from `/proc/PID/cgroup`.
 pub fn memory_cgroup(file: &[u8]) -> Option<(Version, &[u8])> {
     let with = |controller: &'static [u8]| {
-        lines(file).find_map(|line| {
-            let (controllers, path) = split_once(split_once(line, b":")?.1, b":")?;
-            (lists(controllers, controller) && path.starts_with(b"/")).then_some(path)
-        })
+        let found = memberships(file).find(|(controllers, _)| lists(controllers, controller));
+        found.map(|(_, path)| path)
     };
     let v1 = with(b"memory").map(|path| (Version::V1, path));
     v1.or_else(|| with(b"").map(|path| (Version::V2, path)))
@@ -45,15 +49,21 @@ pub fn memory_cgroup(file: &[u8]) -> Option<(Version, &[u8])> {
 
 /// Where the memory controller's root is mounted, from `/proc/PID/mountinfo`.
 pub fn memory_mount(mountinfo: &[u8], version: Version) -> Option<&[u8]> {
+    mount(mountinfo, if version == Version::V1 { b"memory" } else { b"" })
+}
+
+/// The same for the hierarchy of any of the [`memberships`].
+pub fn mount<'a>(mountinfo: &'a [u8], controllers: &[u8]) -> Option<&'a [u8]> {
+    let first = split_once(controllers, b",").map_or(controllers, |(first, _)| first);
     lines(mountinfo).find_map(|line| {
         let (mount, filesystem) = split_once(line, b" - ")?;
         let mut fields = mount.split(|&byte| byte == b' ').skip(3);
         let (root, place) = (fields.next()?, fields.next()?);
         let mut scan = Scan(filesystem);
         let (kind, _source, options) = (scan.word(), scan.word(), scan.word());
-        let wanted = match version {
-            Version::V1 => kind == b"cgroup" && lists(options, b"memory"),
-            Version::V2 => kind == b"cgroup2",
+        let wanted = match first {
+            b"" => kind == b"cgroup2",
+            _ => kind == b"cgroup" && lists(options, first),
         };
         (wanted && root == b"/").then_some(place)
     })

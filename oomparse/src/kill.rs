@@ -85,7 +85,7 @@ pub enum Scope {
 /// The `memory.oom.group` kill that took a victim along.
 ///
 /// The kernel marks no end to a group, so membership is inferred: the victim's line follows the
-/// group's at once, with the same user.
+/// group's, with the same user, within 2 s if the report's table has its pid, and else sooner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Group<'a> {

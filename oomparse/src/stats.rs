@@ -22,6 +22,16 @@ impl Stats {
         self.values.iter().map(|(key, value)| (key.as_bytes(), *value))
     }
 
+    /// The processes' private memory.
+    pub fn anon_kb(&self) -> Option<u64> {
+        Some(["total_rss", "anon", "rss"].iter().find_map(|key| self.get(key))? / 1024)
+    }
+
+    /// Cached files, with shared memory and tmpfs.
+    pub fn file_kb(&self) -> Option<u64> {
+        Some(["total_cache", "file", "cache"].iter().find_map(|key| self.get(key))? / 1024)
+    }
+
     /// Shared memory and files in tmpfs.
     pub fn shmem_kb(&self) -> Option<u64> {
         Some(self.get("total_shmem").or_else(|| self.get("shmem"))? / 1024)

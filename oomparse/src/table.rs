@@ -2,13 +2,17 @@ use crate::{Name, scan::Scan};
 use std::cmp::Reverse;
 
 const MAX_PROGRAMS: usize = 128;
+const MAX_PIDS: usize = 4096;
 
 /// A report's task table, in bounded memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
     rows: Vec<Row>,
     programs: Vec<Program>,
+    /// Of every row, also those that are not kept.
+    pids: Vec<u32>,
     row_count: usize,
+    has_anon: bool,
     /// The numeric columns after `rss`, which differ between kernels.
     extra_columns: Option<usize>,
     pub(crate) row_limit: usize,
@@ -29,6 +33,8 @@ pub struct Row {
     pub total_vm_pages: u64,
     /// Its resident memory, including what it shares.
     pub rss_pages: u64,
+    /// The part of that which is neither a file nor shared memory, from Linux 6.8.
+    pub anon_pages: Option<u64>,
     /// Its name.
     pub name: Name,
 }
@@ -45,6 +51,8 @@ pub struct Program {
     pub processes: u32,
     /// The sum of their resident memory. A page that they share counts once for each.
     pub rss_pages: u64,
+    /// The same, without files and shared memory, from Linux 6.8.
+    pub anon_pages: Option<u64>,
 }
 
 impl Table {
@@ -52,7 +60,9 @@ impl Table {
         Self {
             rows: Vec::new(),
             programs: Vec::new(),
+            pids: Vec::new(),
             row_count: 0,
+            has_anon: false,
             extra_columns: None,
             row_limit: 1024,
             threads_only: false,
@@ -74,7 +84,8 @@ impl Table {
         &self.programs
     }
 
-    pub(crate) fn set_columns(&mut self, columns: usize) {
+    pub(crate) fn set_columns(&mut self, columns: usize, has_anon: bool) {
+        self.has_anon = has_anon;
         self.extra_columns = columns.checked_sub(5);
     }
 
@@ -83,19 +94,26 @@ impl Table {
         let mut scan = Scan(columns);
         let uid = scan.spaces().number()?;
         let tgid = scan.spaces().number()?;
+        if self.pids.len() < MAX_PIDS {
+            self.pids.push(pid);
+        }
         if self.threads_only && pid == tgid {
             return None;
         }
         let total_vm_pages = scan.spaces().number()?;
         let rss_pages = scan.spaces().number()?;
         // A name can look like a number, so only the header tells where it starts.
-        for _ in 0..self.extra_columns? {
+        let mut anon_pages = None;
+        for column in 0..self.extra_columns? {
             scan.spaces().eat(b"-");
-            scan.number::<u64>()?;
+            let value = scan.number::<u64>()?;
+            if column == 0 && self.has_anon {
+                anon_pages = Some(value);
+            }
         }
         scan.eat(b" ");
         let name = Name::from_log(scan.0);
-        let row = Row { pid, uid, tgid, total_vm_pages, rss_pages, name };
+        let row = Row { pid, uid, tgid, total_vm_pages, rss_pages, anon_pages, name };
         self.row_count += 1;
         self.add_to_program(&row);
         if self.rows.len() >= self.row_limit.saturating_mul(2).max(1) {
@@ -109,12 +127,14 @@ impl Table {
     }
 
     fn add_to_program(&mut self, row: &Row) {
-        let Row { name, uid, rss_pages, .. } = *row;
-        let new = Program { name, uid, processes: 1, rss_pages };
+        let Row { name, uid, rss_pages, anon_pages, .. } = *row;
+        let new = Program { name, uid, processes: 1, rss_pages, anon_pages };
         let same = |each: &&mut Program| each.uid == uid && each.name == name;
         if let Some(program) = self.programs.iter_mut().find(same) {
             program.processes = program.processes.saturating_add(1);
             program.rss_pages = program.rss_pages.saturating_add(rss_pages);
+            program.anon_pages =
+                program.anon_pages.zip(anon_pages).map(|(sum, pages)| sum.saturating_add(pages));
         } else if self.programs.len() < MAX_PROGRAMS {
             self.programs.push(new);
         } else if let Some(smallest) = self.programs.iter_mut().min_by_key(|each| each.rss_pages)
@@ -128,13 +148,21 @@ impl Table {
         self.rows.iter().find(|row| row.pid == pid)
     }
 
+    /// `None` if there is no table, or it is too long to tell.
+    pub(crate) fn has_pid(&self, pid: u32) -> Option<bool> {
+        (1..MAX_PIDS).contains(&self.pids.len()).then(|| self.pids.contains(&pid))
+    }
+
     pub(crate) fn clear(&mut self) {
+        self.pids.clear();
         self.rows.clear();
         self.programs.clear();
         (self.row_count, self.extra_columns) = (0, None);
     }
 
     pub(crate) fn footprint(&self) -> usize {
-        self.rows.capacity() * size_of::<Row>() + self.programs.capacity() * size_of::<Program>()
+        self.pids.capacity() * size_of::<u32>()
+            + self.rows.capacity() * size_of::<Row>()
+            + self.programs.capacity() * size_of::<Program>()
     }
 }

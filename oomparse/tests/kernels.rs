@@ -207,3 +207,39 @@ fn slurms_paths() {
         assert_eq!(parts(foreign), None);
     }
 }
+
+/// Each victim's pid, and the first victim of its group. The lines come `pause_ms` apart.
+fn slowly(lines: &[String], pause_ms: usize) -> Vec<(u32, Option<u32>)> {
+    let stamped = lines.iter().enumerate().map(|(index, line)| {
+        let ms = 10_000 + index * pause_ms;
+        format!("[{}.{:03}000] {line}\n", ms / 1000, ms % 1000)
+    });
+    read(stamped.collect::<String>(), |kill| (kill.pid, kill.group.and_then(|it| it.first_pid)))
+}
+
+#[test]
+fn a_slow_console_does_not_end_a_group() {
+    let group = "Tasks in /g are going to be killed due to memory.oom.group set".to_string();
+    let members = vec![group, killed(5, "b"), killed(6, "c"), killed(7, "a")];
+    let plain = [report(7, "a", "/g", 100), members.clone()].concat();
+    let whole = [(7, None), (5, Some(7)), (6, Some(7))];
+    assert_eq!(slowly(&plain, 110), whole);
+    // Nothing shows that these are members, but the repeat is still no new victim.
+    assert_eq!(slowly(&plain, 1500), [(7, None), (5, None), (6, None)]);
+
+    let listing = |pids: &[u32]| {
+        let head = "[  pid  ]   uid  tgid total_vm rss pgtables_bytes swapents oom_score_adj name";
+        let mut lines =
+            vec![usage(100), "Tasks state (memory values in pages):".into(), head.into()];
+        lines.extend(pids.iter().map(|pid| format!("[ {pid}] 500 {pid} 2250 11 0 0 0 a")));
+        [lines, vec![summary(7, "a", "/g"), killed(7, "a")], members.clone()].concat()
+    };
+    assert_eq!(slowly(&listing(&[5, 6, 7]), 1500), whole);
+    assert_eq!(slowly(&listing(&[5, 7]), 110), [(7, None), (5, Some(7)), (6, None)]);
+}
+
+#[test]
+fn a_slow_group_that_went_through_grep_has_its_first_victim_once() {
+    let lines = [killed(7, "a"), killed(5, "b"), killed(6, "c"), killed(7, "a")];
+    assert_eq!(slowly(&lines, 110), [(7, None), (5, None), (6, None)]);
+}

@@ -2,8 +2,6 @@ use crate::{Cause, Record};
 use oomparse::{Kill, Printable, Scope, Stats};
 use std::cmp::Reverse;
 
-const MAX_CONSUMERS: usize = 3;
-
 /// A victim's record, with the circumstances that only its report tells.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -21,11 +19,15 @@ pub struct Facts {
     pub limit_cgroup: Option<String>,
     /// What that cgroup held.
     pub usage_kb: Option<u64>,
+    /// Its processes' private memory.
+    pub anon_kb: Option<u64>,
+    /// Its cached files, with its shared memory.
+    pub file_kb: Option<u64>,
     /// Its shared memory and tmpfs files.
     pub shmem_kb: Option<u64>,
     /// Its kernel memory.
     pub kernel_kb: Option<u64>,
-    /// Its largest programs, largest first.
+    /// Its programs, largest first.
     pub consumers: Vec<Consumer>,
     /// The limit of the job's cgroup.
     pub job_limit_kb: Option<u64>,
@@ -65,6 +67,8 @@ pub struct Consumer {
     pub processes: u32,
     /// The sum of their resident memory, in which a shared page counts once for each.
     pub rss_kb: u64,
+    /// The same, without files and shared memory, where the kernel says.
+    pub anon_kb: Option<u64>,
 }
 
 /// A `memory.oom.group` kill.
@@ -113,6 +117,8 @@ impl Victim {
             || (record.cause == Cause::CgroupLimit && record.step.is_none());
         if is_own {
             facts.usage_kb = kill.usage_kb;
+            facts.anon_kb = kill.stats.and_then(Stats::anon_kb);
+            facts.file_kb = kill.stats.and_then(Stats::file_kb);
             facts.shmem_kb = kill.stats.and_then(Stats::shmem_kb);
             facts.kernel_kb = kill.stats.and_then(Stats::kernel_kb);
             facts.consumers = consumers(kill).unwrap_or_default();
@@ -126,10 +132,11 @@ fn consumers(kill: &Kill<'_>) -> Option<Vec<Consumer>> {
     let mut programs: Vec<_> = table.programs().iter().collect();
     programs.retain(|program| program.uid != 0 || program.name.as_bytes() != b"slurmstepd");
     programs.sort_by_key(|program| Reverse(program.rss_pages));
-    let largest = programs.iter().take(MAX_CONSUMERS).map(|program| Consumer {
+    let consumers = programs.iter().map(|program| Consumer {
         name: program.name.to_string(),
         processes: program.processes,
         rss_kb: program.rss_pages.saturating_mul(page_kb),
+        anon_kb: program.anon_pages.map(|pages| pages.saturating_mul(page_kb)),
     });
-    Some(largest.collect())
+    Some(consumers.collect())
 }

@@ -1,47 +1,162 @@
-//! What filled the memory, where it was not just the victim.
+//! What filled the memory, where it was not just the victim. The parts add up to the usage.
+//!
+//! The usage and the victim's own size are exact. The kernel's statistics can be stale, and the
+//! other processes' sizes count shared pages many times. So each takes only what those before it left.
 
-use crate::{Size, Victim};
+use crate::{Consumer, Facts, Size, Victim};
 
-/// The amount, if it is at least a tenth of what the cgroup held.
-fn large(kb: Option<u64>, victim: &Victim) -> Option<u64> {
-    let usage = victim.facts.usage_kb?;
-    kb.filter(|&kb| kb >= 1024 && kb >= usage / 10).map(|kb| kb.min(usage))
+const MAX_PROGRAMS: usize = 3;
+const TMPFS: &str = "shared memory or files in tmpfs such as /dev/shm";
+
+/// The usage, split up, in kB.
+#[derive(Default)]
+struct Parts {
+    /// Largest first.
+    programs: Vec<Share>,
+    /// Private memory that the statistics have and no listed program does.
+    other_processes: u64,
+    shmem: u64,
+    file_cache: u64,
+    kernel: u64,
+    unaccounted: u64,
+}
+
+struct Share {
+    name: String,
+    processes: u32,
+    kb: u64,
+    is_estimate: bool,
+}
+
+impl Facts {
+    /// Whether the statistics fail to add up to the usage. The kernel refreshes them only now and then.
+    pub fn has_stale_stats(&self) -> bool {
+        let (Some(usage), Some(anon), Some(file)) = (self.usage_kb, self.anon_kb, self.file_kb)
+        else {
+            return true;
+        };
+        let sum = anon.saturating_add(file).saturating_add(self.kernel_kb.unwrap_or(0));
+        sum.abs_diff(usage) >= smallest_shown(usage)
+    }
+}
+
+fn smallest_shown(usage: u64) -> u64 {
+    (usage / 50).max(1024)
+}
+
+fn is_large(kb: u64, usage: u64) -> bool {
+    kb >= 1024 && kb >= usage / 10
+}
+
+fn split(victim: &Victim, usage: u64) -> Parts {
+    let Victim { record, facts } = victim;
+    let mut left = usage;
+    let mut take = |kb: Option<u64>| {
+        let taken = kb.unwrap_or(0).min(left);
+        left -= taken;
+        taken
+    };
+    let own = take(record.anon_rss_kb);
+    let shmem = take(facts.shmem_kb);
+    let kernel = take(facts.kernel_kb);
+    let file_cache = take(facts.file_kb.map(|kb| kb.saturating_sub(shmem)));
+
+    let programs = share_out(victim, own, left);
+    left -= programs.iter().map(|program| program.kb).sum::<u64>() - own;
+    let (other_processes, unaccounted) =
+        if facts.has_stale_stats() { (0, left) } else { (left, 0) };
+    Parts { programs, other_processes, shmem, file_cache, kernel, unaccounted }
+}
+
+/// The victim's program gets `own`. All other processes share `available`, if they claim more.
+fn share_out(victim: &Victim, own: u64, available: u64) -> Vec<Share> {
+    let Victim { record, facts } = victim;
+    let name = record.comm.as_deref().unwrap_or("?");
+    let victims_place = facts.consumers.iter().position(|consumer| consumer.name == name);
+    let victims_place = victims_place.filter(|_| own > 0);
+    let claim = |index: usize, consumer: &Consumer| match (consumer.anon_kb, victims_place) {
+        (_, Some(place)) if place == index && consumer.processes == 1 => 0,
+        (Some(kb), Some(place)) if place == index => kb.saturating_sub(own),
+        (None, Some(place)) if place == index => {
+            consumer.rss_kb.saturating_sub(record.rss_kb.unwrap_or(own))
+        }
+        (anon_kb, _) => anon_kb.unwrap_or(consumer.rss_kb),
+    };
+    let consumers = || facts.consumers.iter().enumerate();
+    let claimed: u128 = consumers().map(|(index, it)| u128::from(claim(index, it))).sum();
+
+    let mut shares = Vec::new();
+    for (index, consumer) in consumers() {
+        let asked = claim(index, consumer);
+        let fitted = u128::from(asked) * u128::from(available) / claimed.max(1);
+        let granted = u64::try_from(fitted).map_or(asked, |fitted| fitted.min(asked));
+        let kb = granted + if victims_place == Some(index) { own } else { 0 };
+        let (name, processes) = (consumer.name.clone(), consumer.processes);
+        shares.push(Share { name, processes, kb, is_estimate: asked - granted > kb / 8 });
+    }
+    if victims_place.is_none() && own > 0 {
+        shares.push(Share { name: name.into(), processes: 1, kb: own, is_estimate: false });
+    }
+    shares.sort_by_key(|share| std::cmp::Reverse(share.kb));
+    shares
 }
 
 pub(crate) fn shmem_is_large(victim: &Victim) -> bool {
-    large(victim.facts.shmem_kb, victim).is_some()
+    victim.facts.usage_kb.is_some_and(|usage| is_large(split(victim, usage).shmem, usage))
 }
 
 /// A list such as `4 x python3 11.2G; kernel 180M`.
 pub(crate) fn describe(victim: &Victim) -> Option<String> {
-    let Victim { record, facts } = victim;
-    let usage = facts.usage_kb?;
-    let shmem = large(facts.shmem_kb, victim);
-    let mut left = usage - shmem.unwrap_or(0);
-    let kernel = large(facts.kernel_kb, victim).map(|kb| kb.min(left));
-    left -= kernel.unwrap_or(0);
-    let victim_is_main = record.rss_kb.is_some_and(|rss| rss >= usage - usage / 4);
-    if victim_is_main && shmem.is_none() && kernel.is_none() {
+    let usage = victim.facts.usage_kb?;
+    let parts = split(victim, usage);
+    let victim_is_main = victim.record.anon_rss_kb.is_some_and(|kb| kb >= usage - usage / 4);
+    if victim_is_main && !is_large(parts.shmem, usage) && !is_large(parts.kernel, usage) {
+        return None;
+    }
+    // Without a table or statistics, the report says nothing of the rest.
+    let Facts { consumers, anon_kb, shmem_kb, kernel_kb, .. } = &victim.facts;
+    if consumers.is_empty() && anon_kb.or(*shmem_kb).or(*kernel_kb).is_none() {
         return None;
     }
 
-    let mut parts = Vec::new();
-    for consumer in &facts.consumers {
-        // Resident sizes count shared pages many times, so they can add up to more than there was.
-        let kb = consumer.rss_kb.min(left);
-        if kb < 1024 || kb < usage / 50 {
-            continue;
+    let smallest = smallest_shown(usage);
+    let is_named = |program: &&Share| program.kb >= smallest;
+    let named = parts.programs.iter().take(MAX_PROGRAMS).take_while(is_named).count();
+    let (named, unnamed) = parts.programs.split_at(named);
+    let mut list: Vec<_> = named.iter().map(Share::describe).collect();
+
+    let others = unnamed.iter().map(|program| program.kb).sum::<u64>() + parts.other_processes;
+    let others_label = match unnamed.iter().map(|program| u64::from(program.processes)).sum() {
+        count @ 2u64.. if parts.other_processes < smallest => format!("{count} other processes"),
+        _ => "other processes".into(),
+    };
+    let mut small_parts = 0;
+    for (label, kb) in [
+        (others_label.as_str(), others),
+        (TMPFS, parts.shmem),
+        ("cached files", parts.file_cache),
+        ("kernel", parts.kernel),
+        ("unaccounted for", parts.unaccounted),
+    ] {
+        if kb >= smallest {
+            list.push(format!("{label} {}", Size::kb(kb)));
+        } else {
+            small_parts += kb;
         }
-        left -= kb;
-        let count = match consumer.processes {
+    }
+    if small_parts >= smallest {
+        list.push(format!("smaller parts {}", Size::kb(small_parts)));
+    }
+    (!list.is_empty()).then(|| list.join("; "))
+}
+
+impl Share {
+    fn describe(&self) -> String {
+        let count = match self.processes {
             1 => String::new(),
             many => format!("{many} x "),
         };
-        let capped = if kb < consumer.rss_kb - consumer.rss_kb / 5 { "up to " } else { "" };
-        parts.push(format!("{count}{} {capped}{}", consumer.name, Size::kb(kb)));
+        let about = if self.is_estimate { "about " } else { "" };
+        format!("{count}{} {about}{}", self.name, Size::kb(self.kb))
     }
-    let tmpfs = "shared memory or files in tmpfs such as /dev/shm";
-    parts.extend(shmem.map(|kb| format!("{tmpfs} {}", Size::kb(kb))));
-    parts.extend(kernel.map(|kb| format!("kernel {}", Size::kb(kb))));
-    (!parts.is_empty()).then(|| parts.join("; "))
 }

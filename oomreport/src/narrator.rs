@@ -17,6 +17,11 @@ impl Line {
         Self { text: format!("oom-detect: {}", text.as_ref()), fixed: false }
     }
 
+    /// A line that was made earlier, from its two fields.
+    pub fn restore(text: String, fixed: bool) -> Self {
+        Self { text, fixed }
+    }
+
     fn fixed(text: String) -> Self {
         Self { text, fixed: true }
     }
@@ -32,6 +37,16 @@ impl Narrator {
     /// A narrator that has told nothing yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A narrator that goes on where another stopped, which had explained these causes.
+    pub fn resume(explained: Vec<Cause>) -> Self {
+        Self { told: explained }
+    }
+
+    /// The causes that it has explained.
+    pub fn explained(&self) -> &[Cause] {
+        &self.told
     }
 
     /// The whole report of a victim: who it was, and the cause if that is new.
@@ -113,7 +128,12 @@ fn identity(victim: &Victim) -> String {
     });
     let step =
         job_name(record).zip(record.step.as_ref()).map(|(job, step)| format!("step {job}.{step}"));
+    let is_slurmstepd = record.uid == Some(0) && record.comm.as_deref() == Some("slurmstepd");
     let mut text = match (task, record.role, step) {
+        (None, _, Some(step)) if is_slurmstepd => format!(
+            "{who} was slurmstepd, the part of Slurm that runs {step}. \
+             If the job hangs now, cancel it with scancel."
+        ),
         (Some(task), Some(Role::Task), _) => format!("{who} was {task} itself."),
         (Some(task), Some(Role::Child), _) => format!("{who} was a child of {task}."),
         (Some(task), None, Some(step)) => format!("{who} belonged to {task} of {step}."),

@@ -232,3 +232,50 @@ fn any_text_makes_valid_json() {
     record.write_json(&mut line);
     assert_eq!(serde_json::from_str::<serde_json::Value>(&line).unwrap()["comm"], "\"\\\n\0é");
 }
+
+/// The list of what a job of 16G held. `others` are `(name, private, mapped files)`. All are in GiB.
+fn held(stats: [u64; 3], own: u64, others: &[(&str, u64, u64)], has_anon: bool) -> String {
+    let [anon, file, shmem] = stats.map(|gib| gib << 30);
+    let mut log =
+        format!("Memory cgroup stats for {JOB}:\nanon {anon}\nfile {file}\nshmem {shmem}\n");
+    let column = |text: String| if has_anon { text } else { String::new() };
+    log +=
+        &format!("[ pid ] uid tgid total_vm rss {}oom_score_adj name", column("rss_anon ".into()));
+    let rows = others.iter().map(|&(name, anon, file)| (1, name, anon, file));
+    for (pid, name, anon, file) in rows.chain([(4242, "python3", own, 0)]) {
+        let (rss, anon) = ((anon + file) * GIB / 4, column(format!("{} ", anon * GIB / 4)));
+        log += &format!("\n[ {pid}] 1000 {pid} 20000000 {rss} {anon}0 {name}");
+    }
+    let report = explained(&at_limit(JOB, &log, own * GIB));
+    let list = report.lines().find_map(|line| line.split_once("then held: ")).unwrap().1;
+    list.replace("shared memory or files in tmpfs such as /dev/shm", "tmpfs")
+}
+
+#[test]
+fn mapped_files_are_no_programs_share() {
+    let readers = [("reader", 3, 6), ("reader", 3, 6)];
+    assert_eq!(held([16, 0, 0], 10, &readers, true), "python3 10G; 2 x reader 6G.");
+    assert_eq!(held([16, 0, 0], 10, &readers, false), "python3 10G; 2 x reader about 6G.");
+}
+
+#[test]
+fn further_programs_are_counted() {
+    let others = [("a", 4, 0), ("b", 3, 0), ("c", 2, 0), ("d", 1, 0), ("e", 1, 0)];
+    assert_eq!(held([16, 0, 0], 5, &others, true), "python3 5G; a 4G; b 3G; 3 other processes 4G.");
+}
+
+#[test]
+fn what_stale_statistics_leave_out_is_unaccounted_for() {
+    assert_eq!(held([2, 14, 14], 2, &[], true), "python3 2G; tmpfs 14G.");
+    assert_eq!(held([2, 4, 4], 2, &[], true), "python3 2G; tmpfs 4G; unaccounted for 10G.");
+    assert_eq!(held([0, 0, 0], 2, &[], true), "python3 2G; unaccounted for 14G.");
+    assert_eq!(held([2, 15, 15], 2, &[], true), "python3 2G; tmpfs 14G.");
+}
+
+#[test]
+fn slurmstepd_is_named_for_what_it_is() {
+    let mut victim = at_limit(JOB, "", GIB);
+    victim.record.comm = Some("slurmstepd".into());
+    (victim.record.uid, victim.record.task) = (Some(0), None);
+    assert!(told(&[victim]).contains("was slurmstepd, the part of Slurm that runs step 4711.0. "));
+}

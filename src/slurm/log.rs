@@ -1,7 +1,8 @@
-//! Slurm's logger, which any thread may call. It can block while the user's stderr is full.
+//! Slurm's logger. It can block while the user's stderr is full.
 
 use super::sys;
 use oomreport::Line;
+use oomwatch::log::Entry;
 use std::ffi::{CString, c_char};
 
 fn send(function: unsafe extern "C" fn(*const c_char, ...), text: &str) {
@@ -21,12 +22,10 @@ pub fn error(text: &str) {
     send(sys::slurm_error, &format!("oom-detect: {text}"));
 }
 
-/// To slurmd's log, at its default level.
-pub fn info(text: &str) {
-    send(sys::slurm_info, &format!("oom-detect: {text}"));
-}
-
-/// To slurmd's log, from `SlurmdDebug=verbose`.
-pub fn verbose(text: &str) {
-    send(sys::slurm_verbose, &format!("oom-detect: {text}"));
+/// To slurmd's log only.
+pub fn write(entry: &Entry) {
+    match entry {
+        Entry::Info { text } => send(sys::slurm_info, text),
+        Entry::Verbose { text } => send(sys::slurm_verbose, text),
+    }
 }

@@ -8,11 +8,28 @@ mod bindings;
 mod bindings {
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
 }
-mod entry;
 pub mod log;
 
 use bindings as sys;
-use std::ffi::{CStr, c_int};
+pub use bindings::spank_t;
+use std::ffi::{CStr, OsStr, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// The release that this library is built for, which is the only one that loads it.
+pub const SLURM_VERSION: u32 = include!(concat!(env!("OUT_DIR"), "/slurm_version.rs"));
+
+/// The file that Slurm loaded this library from, with links resolved.
+pub fn plugin_path() -> PathBuf {
+    // SAFETY: zeros are a valid `Dl_info`. The name, if set, lives as long as the library.
+    let name = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(plugin_path as *const libc::c_void, &mut info);
+        if info.dli_fname.is_null() { c"/" } else { CStr::from_ptr(info.dli_fname) }
+    };
+    let path = Path::new(OsStr::from_bytes(name.to_bytes()));
+    path.canonicalize().unwrap_or_else(|_| path.into())
+}
 
 /// The handle of one hook call. It lives on the caller's stack, so it is never kept.
 pub struct Spank(sys::spank_t);
@@ -44,11 +61,11 @@ items! {
 impl Spank {
     /// # Safety
     /// `handle` is the one that Slurm passed to a hook that has not returned.
-    unsafe fn new(handle: sys::spank_t) -> Self {
+    pub unsafe fn new(handle: sys::spank_t) -> Self {
         Self(handle)
     }
 
-    fn is_remote(&self) -> bool {
+    pub fn is_remote(&self) -> bool {
         // SAFETY: the handle is live.
         unsafe { sys::spank_remote(self.0) == 1 }
     }

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 type Files = HashMap<String, String>;
 
-/// Covers the image's build, the plugin's and the boot.
-const START_LIMIT: Duration = Duration::from_secs(1800);
+/// Covers the image's build and the plugin's.
+const BUILD_LIMIT: Duration = Duration::from_secs(1800);
+const BOOT_LIMIT: Duration = Duration::from_secs(400);
 /// What the agent may take around a scene, for waiting on Slurm and restarting it.
 const MARGIN_SECONDS: u64 = 240;
 
@@ -24,10 +25,20 @@ pub fn cell() -> String {
     std::env::var("CELL").unwrap_or("24.11".into())
 }
 
-/// Says that a scene has nothing to show in this cell. It writes past the harness's capture.
-pub fn not_in_this_cell(reason: &str) {
-    let notice = format!("NOT RUN on {}, {reason} ... ", cell());
-    std::io::stderr().write_all(notice.as_bytes()).unwrap();
+/// What the latest scene left behind, to show if it fails.
+static TRANSCRIPT: Mutex<String> = Mutex::new(String::new());
+
+pub fn take_transcript() -> String {
+    std::mem::take(&mut TRANSCRIPT.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+fn transcript(files: &Files) -> String {
+    let part = |name: &str, is_shown: fn(&&str) -> bool| {
+        let lines: Vec<_> = files[name].lines().filter(is_shown).take(150).collect();
+        format!("--- {name}\n{}\n", lines.join("\n"))
+    };
+    let whole = ["status", "trouble", "stdout", "stderr", "roll", "record", "slurmd"];
+    whole.map(|name| part(name, |_| true)).concat() + &part("kmsg", |line| line.contains("ill"))
 }
 
 fn boot() -> Option<Guest> {
@@ -43,7 +54,7 @@ fn boot() -> Option<Guest> {
     std::thread::spawn(move || {
         let (mut files, mut header) = (Files::new(), String::new());
         while output.read_line(&mut header).is_ok_and(|length| length > 0) {
-            if matches!(header.as_str(), "ready\n" | "end 0\n") {
+            if matches!(header.as_str(), "booting\n" | "ready\n" | "end 0\n") {
                 sender.send(std::mem::take(&mut files)).unwrap();
             } else {
                 let parts = header.trim_end().split_once(' ');
@@ -56,7 +67,11 @@ fn boot() -> Option<Guest> {
             header.clear();
         }
     });
-    answers.recv_timeout(START_LIMIT).ok()?;
+    answers.recv_timeout(BUILD_LIMIT).ok()?;
+    if answers.recv_timeout(BOOT_LIMIT).is_err() {
+        eprintln!("The guest hung in its boot, before any step ran or the plugin was loaded.");
+        return None;
+    }
     Some(Guest { requests: qemu.stdin.take()?, answers })
 }
 
@@ -71,5 +86,6 @@ pub fn run(script: &str, seconds: u64) -> Run {
     let files = guest.answers.recv_timeout(Duration::from_secs(seconds + MARGIN_SECONDS));
     let files = files.expect("the guest stopped answering");
     *slot = Some(guest);
+    *TRANSCRIPT.lock().unwrap_or_else(PoisonError::into_inner) = transcript(&files);
     Run::new(files)
 }

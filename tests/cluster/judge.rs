@@ -13,6 +13,8 @@ pub struct Run {
     pub slurmd: String,
     pub records: Vec<Value>,
     pub victims: Vec<Victim>,
+    /// The thread that wanted memory, for each kill since the helper `measure_harm`.
+    pub invokers: Vec<String>,
     /// Each hog's own word on its job, step and task, by pid.
     roll: HashMap<u64, Vec<String>>,
 }
@@ -22,8 +24,7 @@ pub struct Run {
 pub struct Victim {
     pub pid: u64,
     pub cgroup: Option<String>,
-    /// The thread that wanted memory.
-    pub invoker: Option<String>,
+    pub uptime_us: i64,
     pub line: String,
 }
 
@@ -33,14 +34,11 @@ fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
 
 fn kernels_victims(kmsg: &str) -> Vec<Victim> {
     let (mut victims, mut cgroup, mut group_of) = (Vec::<Victim>::new(), None, None);
-    let mut invoker = None;
     for (prefix, text) in kmsg.lines().filter_map(|line| line.split_once(';')) {
         if !prefix.split(',').next().unwrap().parse().is_ok_and(|priority: u32| priority < 8) {
             continue;
         }
-        if let Some((name, _)) = text.split_once(" invoked oom-killer:") {
-            invoker = Some(name.into());
-        } else if text.starts_with("oom-kill:") {
+        if text.starts_with("oom-kill:") {
             cgroup = between(text, "task_memcg=", ",task=").map(String::from);
         } else if text.contains("due to memory.oom.group") {
             group_of = victims.last().map(|first| first.pid);
@@ -52,7 +50,7 @@ fn kernels_victims(kmsg: &str) -> Vec<Victim> {
                 victims.push(Victim {
                     pid,
                     cgroup: cgroup.take(),
-                    invoker: invoker.take(),
+                    uptime_us: prefix.split(',').nth(2).unwrap().parse().unwrap(),
                     line: text.into(),
                 });
             }
@@ -63,16 +61,7 @@ fn kernels_victims(kmsg: &str) -> Vec<Victim> {
 
 impl Run {
     pub fn new(files: HashMap<String, String>) -> Self {
-        // The harness shows this if the scene fails.
-        for name in ["status", "stdout", "stderr", "roll", "record", "slurmd"] {
-            println!(
-                "--- {name}\n{}",
-                files[name].lines().take(150).collect::<Vec<_>>().join("\n")
-            );
-        }
-        let verdicts = files["kmsg"].lines().filter(|line| line.contains("ill"));
-        println!("--- kmsg\n{}", verdicts.take(150).collect::<Vec<_>>().join("\n"));
-        assert_eq!(files["trouble"], "", "a node is drained, or a step lingers");
+        assert_eq!(files["trouble"], "", "a node is drained, or a step or a monitor lingers");
         let status = files["status"].trim().parse().unwrap();
         assert_ne!(status, 124, "the scene ran out of time");
         let signature = |line: &str| {
@@ -89,6 +78,10 @@ impl Run {
                 .map(|line| serde_json::from_str(line).unwrap())
                 .collect(),
             victims: kernels_victims(&files["kmsg"]),
+            invokers: (files["trace"].lines())
+                .filter(|line| line.contains("mark_victim:"))
+                .map(|line| line.trim_start().into())
+                .collect(),
             roll: files["roll"].lines().map(signature).collect(),
         }
     }
@@ -185,6 +178,30 @@ impl Run {
     /// The job of the helper `survivor` kept its output and its status, and was told of its kill.
     pub fn survived(&self) -> &Self {
         self.prints("before\nafter\nexit code 7\n").says("task0: [hog] terminated by OOM killer.")
+    }
+
+    /// Each of so many jobs of the helper `endure` ended within 2 s of one without the plugin.
+    pub fn ends_in_time(&self, jobs: usize) -> &Self {
+        let delay = |line: &str| line.strip_prefix("ms later than usual: ")?.parse().ok();
+        let delays: Vec<i64> = self.stdout.lines().filter_map(delay).collect();
+        assert!(delays.len() == jobs && delays.iter().all(|&ms| ms < 2000), "{delays:?}");
+        self
+    }
+
+    /// The records' times lie as far apart as the kernel's.
+    pub fn has_the_kernels_times(&self) -> &Self {
+        let mut uptimes: HashMap<_, _> = HashMap::new();
+        for victim in self.victims.iter().rev() {
+            uptimes.entry(victim.pid).or_insert_with(Vec::new).push(victim.uptime_us);
+        }
+        let boot_time = |record: &Value| {
+            let time: jiff::Timestamp = record["time"].as_str().unwrap().parse().unwrap();
+            Some(time.as_microsecond() - uptimes.get_mut(&record["pid"].as_u64()?)?.pop()?)
+        };
+        let boot_times: Vec<_> = self.records.iter().filter_map(boot_time).collect();
+        let spread_us = boot_times.iter().max().unwrap() - boot_times.iter().min().unwrap();
+        assert!(spread_us < 1_000_000, "a record's time is {spread_us} µs off");
+        self
     }
 
     pub fn is_silent(&self) -> &Self {

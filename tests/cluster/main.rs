@@ -2,15 +2,30 @@
 //!
 //! `CELL` picks the Slurm release and the cgroup version: see `boot`.
 
+#![allow(unexpected_cfgs, reason = "`inventory` names systems that this Rust does not know")]
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+use std::time::Instant;
+
 /// A scene: its script for the guest (see `guest/helpers`), and what must then be true.
+///
+/// With `from = "24.11"`, the cells of older releases count it as skipped.
 macro_rules! scene {
-    ($name:ident, $(seconds = $seconds:literal,)? $script:literal, |$run:ident| $checks:expr) => {
-        #[test]
-        #[ignore = "needs the virtual cluster: run `make test`"]
-        fn $name() {
-            let $run = crate::guest::run($script, [120, $($seconds)?].into_iter().last().unwrap());
-            $checks;
-        }
+    ($name:ident, from = $release:literal, seconds = $seconds:literal, $script:expr, |$run:ident| $checks:expr) => {
+        inventory::submit!(crate::Scene {
+            name: concat!(module_path!(), "::", stringify!($name)),
+            oldest_release: $release,
+            play: || {
+                let $run = crate::guest::run(AsRef::<str>::as_ref(&$script), $seconds);
+                $checks;
+            },
+        });
+    };
+    ($name:ident, from = $release:literal, $($rest:tt)+) => {
+        scene!($name, from = $release, seconds = 120, $($rest)+);
+    };
+    ($name:ident, $($rest:tt)+) => {
+        scene!($name, from = "", $($rest)+);
     };
 }
 
@@ -22,8 +37,43 @@ mod scenes {
     mod classic;
     mod devices;
     mod faults;
+    mod harm;
+    mod monitor;
     mod outputs;
     mod package;
     mod sites;
     mod soak;
+}
+
+struct Scene {
+    name: &'static str,
+    oldest_release: &'static str,
+    play: fn(),
+}
+inventory::collect!(Scene);
+
+fn play(scene: &Scene) -> Result<Completion, Failed> {
+    if guest::cell().as_str() < scene.oldest_release {
+        return Ok(Completion::ignored_with(format!("needs Slurm {}", scene.oldest_release)));
+    }
+    let start = Instant::now();
+    let outcome = std::panic::catch_unwind(scene.play);
+    let transcript = guest::take_transcript();
+    eprint!("({:.0} s) ", start.elapsed().as_secs_f64());
+    outcome.map(|()| Completion::Completed).map_err(|_| transcript.into())
+}
+
+/// The standard harness cannot skip a test once it has started, and so would count it as passed.
+fn main() -> std::process::ExitCode {
+    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    if !(arguments.ignored || arguments.include_ignored || arguments.list) {
+        println!("The scenes need the virtual cluster, and are left out: run `make test`.");
+    }
+    let mut scenes: Vec<&Scene> = inventory::iter::<Scene>().collect();
+    scenes.sort_by_key(|scene| scene.name);
+    let trial = |scene: &'static Scene| {
+        let name = scene.name.trim_start_matches("cluster::");
+        Trial::ignorable_test(name, || play(scene)).with_ignored_flag(true)
+    };
+    libtest_mimic::run(&arguments, scenes.into_iter().map(trial).collect()).exit_code()
 }

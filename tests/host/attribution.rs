@@ -9,8 +9,8 @@ fn a_kill_is_told_while_the_task_runs_on() {
         let stepd = Stepd::start(&node, "");
         node.kill(2, 4242);
         stepd.hears("Ask for more");
-        let expected = "error: task2: [hog] terminated by OOM killer.
-error: task2: VmSize: 400M RSS: 98M
+        let expected = "slurmstepd: error: task2: [hog] terminated by OOM killer.
+slurmstepd: error: task2: VmSize: 400M RSS: 98M
 oom-detect: pid 4242 on node17 was a child of task 2. If the task runs on, it may hang, or its results may be incomplete.
 oom-detect: Job 4711 reached its limit of 100M of host memory on node17, and needed more.
 oom-detect: Ask for more, such as --mem=200M.

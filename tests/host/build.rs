@@ -1,4 +1,4 @@
-//! Builds the plugin and the C programs, once per run.
+//! Builds the plugin, the monitor and the C programs, once per run.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,6 +9,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub struct Built {
     pub plugin: PathBuf,
     pub host: PathBuf,
+    pub fake_node: PathBuf,
     /// Holds `good/libjob.so` and `empty/libjob.so`.
     pub folder: PathBuf,
 }
@@ -41,17 +42,26 @@ pub fn built() -> &'static Built {
         cargo.current_dir(ROOT).env("SLURM_VERSION", "23.02.7");
         output_of(
             cargo
-                .args(["build", "--package=oom-detect", "--profile", profile, "--target-dir"])
+                .args([
+                    "build",
+                    "--package=oom-detect",
+                    "--package=oom-detect-monitor",
+                    "--profile",
+                    profile,
+                    "--target-dir",
+                ])
                 .arg(&folder),
         );
 
         let host = folder.join(name).join("host");
-        compile(&host, &["-rdynamic", "host.c", "fake-node.c", "-ldl", "-pthread"]);
+        compile(&host, &["-rdynamic", "host.c", "-ldl", "-pthread"]);
+        let fake_node = folder.join(name).join("fake-node.so");
+        compile(&fake_node, &["-shared", "-fPIC", "fake-node.c"]);
         compile(&folder.join("good/libjob.so"), &["-shared", "-fPIC", "libjob.c"]);
         compile(
             &folder.join("empty/libjob.so"),
             &["-shared", "-fPIC", "-DWITHOUT_SYMBOL", "libjob.c"],
         );
-        Built { plugin: folder.join(name).join("liboom_detect.so"), host, folder }
+        Built { plugin: folder.join(name).join("liboom_detect.so"), host, fake_node, folder }
     })
 }

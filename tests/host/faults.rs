@@ -30,22 +30,7 @@ fn a_full_stderr_gets_the_report_when_it_has_room() {
     node.kill(0, 71);
     wait_until("the record", || !node.read("record").is_empty());
     let first = BufReader::new(reader).lines().map(Result::unwrap).find(|line| !line.is_empty());
-    assert_eq!(first.unwrap(), "error: task0: [hog] terminated by OOM killer.");
-}
-
-#[test]
-fn a_stuck_thread_is_left_behind() {
-    let node = Node::new();
-    let mut command = Stepd::command();
-    command.env("LOGGER_HANGS", "1");
-    // Were each exit to wait its second, this would outlast the host's patience for the whole test.
-    let mut stepd = Stepd::spawn(&node, command, None).launch("", 200);
-    (0..200).for_each(|task| node.raise(&node.task_cgroup(task), 1));
-    node.log_report(pid(0), &node.task_cgroup(0));
-    assert!(stepd.reap_all() < crate::stepd::PATIENCE);
-    stepd.order("exit");
-    assert_eq!(stepd.threads("comm").len(), 2);
-    stepd.finish();
+    assert_eq!(first.unwrap(), "slurmstepd: error: task0: [hog] terminated by OOM killer.");
 }
 
 #[test]
@@ -55,11 +40,15 @@ fn a_record_that_never_answers_holds_up_nothing_else() {
     let _lock =
         Flock::lock(std::fs::File::open(node.path("record")).unwrap(), FlockArg::LockExclusive)
             .unwrap();
-    let stepd = Stepd::start(&node, "");
-    node.kill(0, 71);
-    stepd.hears("pid 71");
-    node.kill(0, 72);
-    assert_eq!(stepd.finish().told(), 2);
+    for arguments in ["", "monitor=none"] {
+        let mut stepd = Stepd::start(&node, arguments);
+        node.kill(0, pid(0));
+        stepd.reap(0, SIGKILLED);
+        stepd.hears("pid 1000");
+        node.kill(1, 72);
+        assert_eq!(stepd.finish().told(), 2);
+    }
+    assert_eq!(node.read("slurmd.log").matches("record does not answer").count(), 2);
 }
 
 #[test]
@@ -126,21 +115,13 @@ fn descriptors_run_out() {
 #[cfg_attr(not(debug_assertions), ignore = "a release build has no faults to ask for")]
 fn a_panic_or_a_missing_thread_loses_as_little_as_it_can() {
     for contain in [0, 1] {
-        for fault in ["init", "task_post_fork", "task_exit", "exit", "watcher", "no-thread"] {
+        for fault in ["init", "task_post_fork", "task_exit", "exit", "monitor", "no-thread"] {
             let node = Node::new();
             node.write("/run/oom-detect-fault", fault);
             let mut stepd = Stepd::new(&node);
             stepd.order(&format!("set CONTAIN {contain}"));
             let mut stepd = stepd.launch("", 2);
-            // Without its hook, a task is first heard of at its exit, too late for a line read before.
-            let is_told = !matches!(fault, "init" | "task_post_fork");
-            if is_told {
-                node.kill(1, pid(1));
-            }
-            if matches!(fault, "task_exit" | "exit") {
-                stepd.hears("Ask for more");
-                wait_until("the record", || !node.read("record").is_empty());
-            }
+            node.kill(1, pid(1));
             stepd.reap(1, SIGKILLED);
             let outcome = stepd.finish();
             outcome.logs(if fault == "no-thread" {
@@ -148,31 +129,35 @@ fn a_panic_or_a_missing_thread_loses_as_little_as_it_can() {
             } else {
                 "internal error"
             });
-            assert_eq!(
-                [outcome.told(), outcome.records.len()],
-                [usize::from(is_told); 2],
-                "{fault}"
-            );
+            // Without init there is no session.
+            let victims = if fault == "init" { "" } else { "1/1001/task" };
+            assert_eq!(outcome.victims(), victims, "{fault}");
+            assert_eq!(outcome.told(), outcome.records.len(), "{fault}");
             assert!(!outcome.stderr.contains("panicked"));
         }
     }
 }
 
 #[test]
-fn nothing_is_opened_while_the_job_is_full_but_not_for_ever() {
+fn the_user_is_not_told_while_the_job_is_full_but_the_record_is() {
     let node = Node::new();
-    let job = format!("/sys/fs/cgroup{}", node.job());
-    node.write(&format!("{job}/memory.max"), "104857600\n");
-    node.write(&format!("{job}/memory.current"), "104857600\n");
+    node.fill_the_job();
     let stepd = Stepd::start(&node, "");
-    let descriptors =
-        || std::fs::read_dir(format!("/proc/{}/fd", stepd.process.id())).unwrap().flatten();
-    let is_gauge = |fd: std::fs::DirEntry| {
-        std::fs::read_link(fd.path()).is_ok_and(|it| it.ends_with("memory.max"))
-    };
-    wait_until("the gauge to be open before any kill", || descriptors().any(is_gauge));
     let before = std::time::Instant::now();
     node.kill(0, 71);
     stepd.hears("pid 71");
-    assert!(before.elapsed().as_millis() >= 200, "it did not wait for room");
+    assert!(before.elapsed().as_secs() >= 3, "it did not wait for headroom");
+    let changed = |file| node.path(file).metadata().unwrap().modified().unwrap();
+    assert!(changed("record") < changed("stderr"));
+}
+
+#[test]
+fn the_monitor_never_keeps_the_users_pipe_open() {
+    let (node, (mut reader, writer)) = (Node::new(), std::io::pipe().unwrap());
+    let mut stepd = Stepd::spawn(&node, Stepd::command(), Some(writer.into())).launch("", 2);
+    stepd.signal_monitor(nix::sys::signal::Signal::SIGSTOP);
+    // As when a launch fails: Slurm closes its end, and waits for the pipe's, with no task's exit.
+    stepd.order("close-stderr");
+    assert_eq!(std::io::read_to_string(&mut reader).unwrap(), "");
+    stepd.order("exit");
 }

@@ -2,7 +2,7 @@
 
 use crate::build::{built, output_of};
 use crate::node::{Node, pid};
-use crate::stepd::{SIGKILLED, Stepd};
+use crate::stepd::{SIGKILLED, Stepd, threads, wait_until};
 use std::process::Command;
 
 #[test]
@@ -32,21 +32,30 @@ fn it_does_nothing_outside_slurmstepd() {
 }
 
 #[test]
-fn its_thread_blocks_every_signal_and_ends_with_the_step() {
+fn it_starts_no_thread_and_its_monitor_is_no_child_and_ends_with_the_step() {
     let node = Node::new();
     let mut stepd = Stepd::start(&node, "");
+    node.kill(0, 71);
+    stepd.hears("pid 71");
+    assert_eq!(stepd.threads("comm").len(), 1);
+    let monitor = stepd.await_monitor();
+    assert!(!threads(monitor, "status")[0].contains(&format!("PPid:\t{}\n", stepd.process.id())));
+    // The host has this open without close-on-exec.
+    let descriptors = std::fs::read_dir(format!("/proc/{monitor}/fd")).unwrap().flatten();
+    let mut files = descriptors.filter_map(|fd| std::fs::read_link(fd.path()).ok());
+    assert!(files.all(|file| !file.ends_with("slurmd.log")));
     stepd.reap_all();
-    let blocked = |status: &String| {
-        let mask = status.lines().find_map(|line| line.strip_prefix("SigBlk:\t")).unwrap();
-        u64::from_str_radix(mask, 16).unwrap() & 0x7fff_ffff
-    };
-    let all_but_kill_and_stop = 0x7ffb_feff;
-    assert_eq!(
-        stepd.threads("status").iter().map(blocked).collect::<Vec<_>>(),
-        [0, all_but_kill_and_stop]
-    );
     stepd.order("exit");
-    crate::stepd::wait_until("the thread to end", || stepd.threads("comm").len() == 1);
+    wait_until("the monitor to end", || node.processes() == [stepd.process.id()]);
+}
+
+#[test]
+fn the_fixed_lines_reach_slurmds_log_once() {
+    let node = Node::new();
+    let stepd = Stepd::start(&node, "");
+    node.kill(0, 71);
+    let line = "error: task0: [hog] terminated by OOM killer.\n";
+    assert_eq!(stepd.finish().slurmd.matches(line).count(), 1);
 }
 
 #[test]
@@ -72,23 +81,21 @@ fn valgrind_finds_nothing_in_repeated_loads() {
         .env("LD_LIBRARY_PATH", built().folder.join("good"));
     let mut stepd = Stepd::spawn(&node, valgrind, None);
     let _service = crate::devices::serve(&node, crate::devices::OURS);
-    for round in 0..5 {
+    for round in 0..6 {
+        let monitor = if round % 2 == 0 { "" } else { "monitor=none" };
         node.write("list", "");
-        stepd = stepd.launch("do_syslog devices oomkilled=$ROOT/list nonsense", 3);
+        stepd =
+            stepd.launch(&format!("do_syslog devices oomkilled=$ROOT/list nonsense {monitor}"), 3);
         node.write("list", format!("77 {} 1 1 listed\n", pid(0)));
         node.kill(1, pid(1));
         node.kill_bare(2, 5000 + round);
         stepd.reap(1, SIGKILLED);
-        // valgrind is slow, and a hook that gives up leaves its thread behind, on purpose.
-        crate::stepd::wait_until("the records", || {
-            node.read("record").lines().count() == 3 * (round as usize + 1)
-        });
         stepd.reap_all();
         for command in ["exit", "unload", "load"] {
             stepd.order(command);
         }
     }
-    stepd.finish();
+    assert_eq!(stepd.finish().records.len(), 6 * 3);
     let report = node.read("stderr");
     assert!(report.contains("ERROR SUMMARY: 0 errors"), "{report}");
     let open = report.matches("== Open ").count();

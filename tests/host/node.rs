@@ -1,11 +1,13 @@
 //! The kernel's side of the stand-in: its cgroups, its log and `/proc`.
 
+use nix::time::{ClockId, clock_gettime};
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::fs::{FileExt, symlink};
-use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub const JOB: &str = "/system.slice/slurmstepd.scope/job_4711";
 const V1_JOB: &str = "/slurm/uid_1000/job_4711";
@@ -18,9 +20,10 @@ pub fn pid(task: u32) -> u32 {
 pub struct Node {
     root: tempfile::TempDir,
     pub is_v1: bool,
-    log: UnixDatagram,
-    pub log_reader: UnixDatagram,
+    log: File,
     sequence: Cell<u64>,
+    /// How far the log's clock is ahead.
+    skew: Cell<Duration>,
     killed: RefCell<HashSet<u32>>,
     counts: RefCell<HashMap<String, u64>>,
 }
@@ -28,20 +31,21 @@ pub struct Node {
 impl Node {
     /// A node with cgroup v2, the kernel's log and the initial pid namespace.
     pub fn new() -> Self {
-        let (log, log_reader) = UnixDatagram::pair().unwrap();
-        log.set_write_timeout(Some(crate::stepd::PATIENCE)).unwrap();
         let root = tempfile::tempdir().unwrap();
+        fs::create_dir(root.path().join("dev")).unwrap();
+        let log = File::create(root.path().join("dev/kmsg")).unwrap();
         let node = Self {
             root,
             is_v1: false,
             log,
-            log_reader,
             sequence: Cell::new(0),
+            skew: Cell::default(),
             killed: RefCell::default(),
             counts: RefCell::default(),
         };
-        node.write("/dev/kmsg", "");
         node.set_pid_namespace(4_026_531_836);
+        node.set("/system.slice/slurmstepd.scope/system", "cgroup.procs", "");
+        node.set(&format!("{JOB}/step_0"), "memory.events.local", "oom 0");
         node
     }
 
@@ -64,9 +68,36 @@ impl Node {
     }
 
     pub fn set_pid_namespace(&self, inode: u64) {
-        self.write("/proc/self/ns/pid", "");
-        fs::remove_file(self.path("/proc/self/ns/pid")).unwrap();
-        symlink(format!("pid:[{inode}]"), self.path("/proc/self/ns/pid")).unwrap();
+        self.link("/proc/self/ns/pid", &format!("pid:[{inode}]"));
+    }
+
+    pub fn link(&self, path: &str, target: &str) {
+        self.write(path, "");
+        self.remove(path);
+        symlink(target, self.path(path)).unwrap();
+    }
+
+    pub fn remove(&self, path: &str) {
+        fs::remove_file(self.path(path)).unwrap();
+    }
+
+    /// Writes a file of a cgroup, on v2.
+    pub fn set(&self, cgroup: &str, file: &str, content: impl std::fmt::Display) {
+        self.write(&format!("/sys/fs/cgroup{cgroup}/{file}"), format!("{content}\n"));
+    }
+
+    pub fn fill_the_job(&self) {
+        self.set(JOB, "memory.max", 100 << 20);
+        self.set(JOB, "memory.current", 100 << 20);
+    }
+
+    /// The real processes that run on this node: the host, and what it has started.
+    pub fn processes(&self) -> Vec<u32> {
+        let root = self.root.path().canonicalize().unwrap();
+        let is_here =
+            |pid: &u32| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|it| it == root);
+        let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
+        names.filter_map(|name| name.to_str()?.parse().ok()).filter(is_here).collect()
     }
 
     pub fn job(&self) -> &'static str {
@@ -81,6 +112,7 @@ impl Node {
     pub fn place(&self, pid: impl std::fmt::Display, cgroup: &str) {
         let hierarchy = if self.is_v1 { "0::/other\n4:memory" } else { "0:" };
         self.write(&format!("/proc/{pid}/cgroup"), format!("{hierarchy}:{cgroup}\n"));
+        self.link(&format!("/proc/{pid}/exe"), "/bin/hog");
         self.raise(cgroup, 0);
     }
 
@@ -107,9 +139,10 @@ impl Node {
 
     pub fn log_as(&self, priority: u32, text: &str) {
         let sequence = self.sequence.replace(self.sequence.get() + 1);
-        self.log
-            .send(format!("{priority},{sequence},{},-;{text}\n", sequence * 10).as_bytes())
-            .unwrap();
+        let uptime =
+            Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).unwrap()) + self.skew.get();
+        let record = format!("{priority},{sequence},{},-;{text}\n", uptime.as_micros());
+        (&self.log).write_all(record.as_bytes()).unwrap();
     }
 
     pub fn has_killed(&self, pid: u32) -> bool {
@@ -121,6 +154,10 @@ impl Node {
             text.split_once("Killed process ").and_then(|(_, rest)| rest.split(' ').next());
         self.killed.borrow_mut().extend(victim.map(|pid| pid.parse::<u32>().unwrap()));
         self.log_as(6, text);
+    }
+
+    pub fn pass_time(&self, time: Duration) {
+        self.skew.set(self.skew.get() + time);
     }
 
     pub fn lose_records(&self) {

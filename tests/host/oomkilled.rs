@@ -14,8 +14,11 @@ fn the_fixed_lines() {
     let list = "77 1002 9638000 4077000 python3\n77 50 0 2048 a long name, spaced\n77 51 1024 0 x\n77 52 0 0 \n";
     node.write("/proc/oomkilled", list);
     let outcome = stepd.finish();
-    let fixed: Vec<_> =
-        outcome.stderr.lines().filter_map(|line| line.strip_prefix("error: ")).collect();
+    let fixed: Vec<_> = outcome
+        .stderr
+        .lines()
+        .filter_map(|line| line.strip_prefix("slurmstepd: error: "))
+        .collect();
     let expected = [
         "task2: [python3] terminated by OOM killer.",
         "task2: VmSize: 9412M RSS: 3981M",

@@ -24,6 +24,12 @@ pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
     }
 }
 
+/// One file of `/proc` for each thread of a process.
+pub fn threads(pid: u32, file: &str) -> Vec<String> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    threads.filter_map(|it| std::fs::read_to_string(it.ok()?.path().join(file)).ok()).collect()
+}
+
 pub struct Stepd<'a> {
     node: &'a Node,
     pub process: Child,
@@ -50,11 +56,11 @@ impl<'a> Stepd<'a> {
         let (ours, theirs) = UnixStream::pair().unwrap();
         ours.set_read_timeout(Some(PATIENCE)).unwrap();
         command.current_dir(node.path("")).env("SLURMD_NODENAME", "node17");
-        command
-            .stdin(OwnedFd::from(node.log_reader.try_clone().unwrap()))
-            .stdout(OwnedFd::from(theirs));
+        command.env("LD_PRELOAD", &built().fake_node);
+        command.stdin(Stdio::null()).stdout(OwnedFd::from(theirs));
         command.stderr(stderr.unwrap_or_else(|| File::create(node.path("stderr")).unwrap().into()));
         let process = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        drop(command);
         let mut stepd = Self { node, process, commands: BufReader::new(ours), running: Vec::new() };
         stepd.order("load");
         stepd
@@ -111,23 +117,47 @@ impl<'a> Stepd<'a> {
         self.running.clone().into_iter().map(|task| self.reap(task, status(task))).sum()
     }
 
-    /// Makes things happen while the plugin cannot look, so that it finds them all at once.
-    pub fn meanwhile(&self, happen: impl FnOnce()) {
-        let id = Pid::from_raw(self.process.id() as i32);
-        kill(id, Signal::SIGSTOP).unwrap();
-        wait_until("the host to stop", || {
-            self.threads("stat").iter().all(|stat| stat.contains(") T "))
+    /// That of its second stage, once the first has ended.
+    pub fn monitor_pid(&self) -> Option<u32> {
+        let mut others = self.node.processes();
+        others.retain(|&pid| pid != self.process.id());
+        let is_second_stage = |pid: &u32| {
+            let arguments = std::fs::read_to_string(format!("/proc/{pid}/cmdline"));
+            arguments.is_ok_and(|arguments| arguments.contains("\0watch\0"))
+        };
+        others.first().copied().filter(|pid| others.len() == 1 && is_second_stage(pid))
+    }
+
+    pub fn await_monitor(&self) -> u32 {
+        let mut found = None;
+        wait_until("the monitor", || {
+            found = self.monitor_pid();
+            found.is_some()
         });
+        found.unwrap()
+    }
+
+    /// Returns when the signal has taken effect.
+    pub fn signal_monitor(&self, signal: Signal) {
+        let monitor = self.await_monitor();
+        kill(Pid::from_raw(monitor as i32), signal).unwrap();
+        wait_until("the signal's effect", || match signal {
+            Signal::SIGSTOP => threads(monitor, "stat").iter().all(|stat| stat.contains(") T ")),
+            Signal::SIGKILL => self.monitor_pid().is_none(),
+            _ => true,
+        });
+    }
+
+    /// Makes things happen while the monitor cannot scan, so that it finds them all at once.
+    pub fn meanwhile(&self, happen: impl FnOnce()) {
+        self.signal_monitor(Signal::SIGSTOP);
         happen();
-        kill(id, Signal::SIGCONT).unwrap();
+        self.signal_monitor(Signal::SIGCONT);
     }
 
     /// One file of `/proc` for each of the host's threads.
     pub fn threads(&self, file: &str) -> Vec<String> {
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap();
-        threads
-            .filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join(file)).ok())
-            .collect()
+        threads(self.process.id(), file)
     }
 
     /// Waits, without any hook, until the user has this text.

@@ -116,6 +116,54 @@ fn counters_alone_prove_only_at_least_one_of_a_group() {
 }
 
 #[test]
+fn a_group_above_the_cgroup_that_ran_out_takes_nobody_along() {
+    let node = Node::new();
+    node.set(JOB, "memory.oom.group", 1);
+    node.set(&format!("{JOB}/step_0/user"), "memory.max", 50 << 20);
+    node.set(&format!("{JOB}/step_0/user"), "memory.events.local", "oom 2");
+    let stepd = Stepd::start(&node, "sources=counters");
+    node.raise(&node.task_cgroup(0), 2);
+    let outcome = stepd.finish();
+    assert_eq!(outcome.victims(), "0/?/? 0/?/?");
+    assert!(!outcome.stderr.contains("memory.oom.group"), "{}", outcome.stderr);
+}
+
+#[test]
+fn a_bare_line_that_may_name_a_thread_of_the_task_is_not_called_its_child() {
+    // A task whose main thread has ended has no `exe`, and the kernel names another of its threads.
+    for (is_still_listed, victim) in [(true, "1/71/task"), (false, "1/71/?")] {
+        let node = Node::new();
+        let stepd = Stepd::start(&node, "");
+        node.remove(&format!("/proc/{}/exe", pid(1)));
+        node.place(71, &node.task_cgroup(1));
+        if is_still_listed {
+            node.write(&format!("/proc/{}/task/71/comm", pid(1)), "hog");
+        }
+        node.kill_bare(1, 71);
+        stepd.hears("pid 71");
+        assert_eq!(stepd.finish().victims(), victim);
+    }
+}
+
+#[test]
+fn a_record_has_the_time_of_the_kill_and_not_of_its_proof() {
+    let (node, now) = (Node::new(), || jiff::Timestamp::now());
+    let stepd = Stepd::start(&node, "");
+    let (before, mut after) = (now(), now());
+    // Another kill comes before each quiet is over, so all are held until the last.
+    for kill in 0..100 {
+        node.kill_bare(1, 5000 + kill);
+        if kill == 50 {
+            after = now();
+        }
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    let time: jiff::Timestamp =
+        stepd.finish().records[0]["time"].as_str().unwrap().parse().unwrap();
+    assert!(before <= time && time <= after, "{time} is not from {before} to {after}");
+}
+
+#[test]
 fn a_bare_line_has_a_limit_only_if_just_one_can_have_been_met() {
     for (steps_ooms, steps_mb, cause) in
         [(0, 50, "job_limit"), (1, 50, "cgroup_limit"), (1, 100, "job_limit")]
@@ -178,4 +226,56 @@ fn a_bare_line_is_told_at_once_also_before_another_jobs_storm() {
         (0..63).for_each(|_| node.log_bare(99, 1000));
     });
     stepd.hears("pid 71");
+}
+
+#[test]
+fn a_slow_group_is_one_group() {
+    let node = Node::new();
+    let stepd = Stepd::start(&node, "");
+    node.kill(1, 71);
+    node.log(&format!(
+        "Tasks in {JOB}/step_0/user are going to be killed due to memory.oom.group set"
+    ));
+    for (task, victim) in [(0, pid(0)), (1, pid(1)), (1, 71)] {
+        node.pass_time(std::time::Duration::from_millis(110));
+        node.kill_bare(task, victim);
+    }
+    let outcome = stepd.finish();
+    assert_eq!(outcome.victims(), "1/71/child 0/1000/task 1/1001/task");
+    assert_eq!(outcome.stderr.matches("It went with pid 71").count(), 2);
+}
+
+#[test]
+fn another_jobs_storm_is_skipped_and_our_kill_in_it_is_not() {
+    let node = Node::new();
+    let stepd = Stepd::start(&node, "");
+    let monitor = stepd.await_monitor();
+    let other = node.task_cgroup(0).replace("4711", "4712");
+    // To skip, the monitor keeps a second place in the log.
+    crate::stepd::wait_until("the monitor to skip the log", || {
+        node.log_report(99, &other);
+        let descriptors = std::fs::read_dir(format!("/proc/{monitor}/fd")).unwrap().flatten();
+        let files = descriptors.filter_map(|fd| std::fs::read_link(fd.path()).ok());
+        files.filter(|file| file.ends_with("kmsg")).count() == 2
+    });
+    for _ in 0..25 {
+        node.log_report(99, &other);
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    node.kill(2, 71);
+    stepd.hears("limit of 100M");
+    assert_eq!(stepd.finish().victims(), "2/71/child");
+}
+
+#[test]
+fn stale_statistics_are_corrected_from_the_cgroup() {
+    let node = Node::new();
+    let stepd = Stepd::start(&node, "");
+    node.set(JOB, "memory.stat", format!("anon 0\nshmem {}", 200 << 20));
+    node.raise(&node.task_cgroup(0), 1);
+    node.log("memory: usage 303104kB, limit 303104kB, failcnt 9");
+    node.log(&format!("Memory cgroup stats for {JOB}:"));
+    ["anon 100663296", "file 24117248", "shmem 24117248"].iter().for_each(|line| node.log(line));
+    node.log_verdict(71, &node.task_cgroup(0));
+    stepd.finish().says("then held: hog 96M; shared memory").says("/dev/shm 200M.\n");
 }

@@ -1,13 +1,16 @@
-/* hog-storm COUNT: loses that many children to the OOM killer, one after the other. */
+/* hog-storm COUNT: loses that many children to the OOM killer, one after the other.
+ * If it lives through that, it prints "intact". */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 static void outgrow(void) {
     FILE *score = fopen("/proc/self/oom_score_adj", "w"), *roll = fopen("/scene/roll", "a");
     if (!score || !roll) _exit(3);
+    prctl(PR_SET_NAME, "hog-storm");
     fputs("1000", score);
     fprintf(roll, "%d %s %s %s\n", getpid(), getenv("SLURM_JOB_ID"), getenv("SLURM_STEP_ID"),
             getenv("SLURM_PROCID"));
@@ -17,9 +20,10 @@ static void outgrow(void) {
 }
 
 int main(int argc, char **argv) {
+    prctl(PR_SET_NAME, "storm-parent");
     for (int count = argc > 1 ? atoi(argv[1]) : 0; count > 0; count--) {
         if (fork() == 0) outgrow();
         wait(NULL);
     }
-    return 0;
+    return puts("intact") < 0;
 }

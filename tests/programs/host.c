@@ -2,7 +2,7 @@
  *
  * Descriptor 1 takes commands, one per line, and answers each with the hook's result and the
  * nanoseconds that it took. Descriptor 2 is the user's stderr; slurmd's log is ./slurmd.log.
- * fake-node.c makes the working folder the node that the plugin sees. */
+ * Preloading fake-node.c makes the working folder the node that the plugin sees. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -60,8 +60,7 @@ int spank_getenv(void *spank, const char *name, char *buffer, int length) {
 static void say(int to_user, const char *prefix, const char *format, va_list arguments) {
     char text[8192];
     vsnprintf(text, sizeof text, format, arguments);
-    while (getenv("LOGGER_HANGS") && to_user) pause();
-    if (to_user && has_user) dprintf(2, "%s%s\n", prefix, text);
+    if (to_user && has_user) dprintf(2, "%s%s%s\n", *prefix ? "slurmstepd: " : "", prefix, text);
     dprintf(slurmd_log, "%s%s\n", prefix, text);
 }
 
@@ -100,6 +99,7 @@ static int obey(const char *library, int count, char **words) {
     if (!strcmp(verb, "unload")) return dlclose(plugin);
     if (!strcmp(verb, "set") && count == 3) return setenv(words[1], words[2], 1);
     if (!strcmp(verb, "no-descriptors")) return setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3});
+    if (!strcmp(verb, "close-stderr")) return close(2);
     if (!strcmp(verb, "exit")) return call("slurm_spank_exit", 0, NULL);
     if (!strcmp(verb, "init")) {
         has_user = 0;

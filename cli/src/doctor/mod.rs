@@ -2,15 +2,16 @@
 
 mod conf;
 mod library;
+mod monitor;
 mod outlook;
 mod outputs;
 mod plugstack;
 mod slurm;
 
 use crate::args::Doctor;
-use crate::plugin_settings::Settings;
 use crate::terminal::{Style, counted, paint, shown_path};
 use conf::Conf;
+use oomwatch::config::Config;
 use slurm::Slurm;
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -72,8 +73,9 @@ fn examine(args: &Doctor, findings: &mut Findings) {
     let stack = folder.join(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"));
     let entry = plugstack::check(&stack, findings);
     let file = entry.as_ref().map_or(Path::new(plugstack::FILE_NAME), |entry| &entry.file);
-    match slurm::find_plugin(file, conf.get("PluginDir"), slurm.as_ref()) {
-        Ok(library) => library::check(&library, slurm.as_ref(), findings),
+    let library = slurm::find_plugin(file, conf.get("PluginDir"), slurm.as_ref());
+    match &library {
+        Ok(library) => library::check(library, slurm.as_ref(), findings),
         Err(places) => {
             findings.fail(format_args!("{} is not installed{places}.", shown_path(file)))
         }
@@ -81,14 +83,17 @@ fn examine(args: &Doctor, findings: &mut Findings) {
 
     let node = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let arguments = entry.iter().flat_map(|entry| &entry.arguments).map(String::as_bytes);
-    let (settings, complaints) =
-        Settings::parse(arguments, node.split('.').next().unwrap_or_default());
+    let (config, complaints) = Config::parse(arguments, node.split('.').next().unwrap_or_default());
     if entry.is_some() && complaints.is_empty() {
         findings.ok("Its arguments are valid.");
     }
     complaints.iter().for_each(|complaint| findings.fail(format_args!("It has a {complaint}.")));
 
+    if let Ok(library) = &library {
+        monitor::check(&config, library, findings);
+    }
+
     let cgroup_conf = Conf::read(&folder.join("cgroup.conf")).unwrap_or_default();
-    outlook::check(&settings, &conf, &cgroup_conf, findings);
-    outputs::check(&settings, &cgroup_conf, findings);
+    outlook::check(&config, &conf, &cgroup_conf, findings);
+    outputs::check(&config, &cgroup_conf, findings);
 }

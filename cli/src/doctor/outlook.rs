@@ -2,29 +2,29 @@
 
 use super::{Findings, conf::Conf};
 use crate::input::node_log::open_kmsg;
-use crate::plugin_settings::Settings;
 use crate::terminal::shown_path;
 use oomparse::cgroup::{Version, memory_cgroup};
+use oomwatch::config::Config;
 use std::io::ErrorKind;
 
-pub fn check(settings: &Settings, conf: &Conf, cgroup_conf: &Conf, findings: &mut Findings) {
-    let has_log = check_kmsg(settings, findings);
+pub fn check(config: &Config, conf: &Conf, cgroup_conf: &Conf, findings: &mut Findings) {
+    let has_log = check_kmsg(config, findings);
     let version =
         std::fs::read("/proc/self/cgroup").ok().and_then(|file| Some(memory_cgroup(&file)?.0));
     let has_limits = conf.has("TaskPlugin", "cgroup") && cgroup_conf.is_on("ConstrainRAMSpace");
     let per_task = version.is_some() && (has_limits || conf.has("JobAcctGatherType", "cgroup"));
     let tracks = conf.get("ProctrackType").is_none() || conf.has("ProctrackType", "cgroup");
     let per_step = per_task || (version == Some(Version::V2) && tracks);
-    let has_counters = settings.sources.counters && per_step;
+    let has_counters = config.sources.counters && per_step;
     let name = if version == Some(Version::V1) { "v1" } else { "v2" };
-    match (settings.sources.counters, per_step, per_task) {
+    match (config.sources.counters, per_step, per_task) {
         (false, ..) => findings.note("Source counters: left out by sources=."),
         (_, false, _) => findings.note("Source counters: Slurm makes no memory cgroup for a step."),
         (.., false) => findings.ok(format_args!("Source counters: cgroup {name}, per step only.")),
         _ => findings.ok(format_args!("Source counters: cgroup {name}, per task.")),
     }
-    let has_list = settings.sources.oomkilled && settings.oomkilled.exists();
-    let list = shown_path(&settings.oomkilled);
+    let has_list = config.sources.oomkilled && config.oomkilled.exists();
+    let list = shown_path(&config.oomkilled);
     match has_list {
         true => {
             findings.ok(format_args!("Source oomkilled: {list} is there; it also needs libjob.so."))
@@ -68,8 +68,8 @@ pub fn check(settings: &Settings, conf: &Conf, cgroup_conf: &Conf, findings: &mu
     }
 }
 
-fn check_kmsg(settings: &Settings, findings: &mut Findings) -> bool {
-    if !settings.sources.kmsg {
+fn check_kmsg(config: &Config, findings: &mut Findings) -> bool {
+    if !config.sources.kmsg {
         findings.note("Source kmsg: left out by sources=. It has the pid, the name and the cause.");
         return false;
     }

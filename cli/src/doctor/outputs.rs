@@ -1,10 +1,11 @@
 //! Will the record, syslog and the device service work?
 
 use super::{Findings, conf::Conf};
-use crate::plugin_settings::Settings;
 use crate::terminal::{counted, shown_path};
+use oomwatch::config::Config;
 use serde_json::Value;
 use std::io::{self, ErrorKind, Read};
+use std::net::Shutdown;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -14,16 +15,16 @@ use std::time::Duration;
 /// The plugin's own patience.
 const SERVICE_LIMIT: Duration = Duration::from_secs(10);
 
-pub fn check(settings: &Settings, cgroup_conf: &Conf, findings: &mut Findings) {
-    match &settings.record {
+pub fn check(config: &Config, cgroup_conf: &Conf, findings: &mut Findings) {
+    match &config.record {
         Some(path) => check_record(path, findings),
         None => findings
             .note("No record is kept. record=/var/log/oom-detect/kills.jsonl would keep one."),
     }
-    if settings.do_syslog && !Path::new("/dev/log").exists() {
+    if config.do_syslog && !Path::new("/dev/log").exists() {
         findings.note("do_syslog is set, but there is no /dev/log: no syslog daemon runs.");
     }
-    if let Some(socket) = &settings.devices {
+    if let Some(socket) = &config.devices {
         check_service(socket, findings);
         if !cgroup_conf.is_on("ConstrainDevices") {
             findings.note("Without ConstrainDevices=yes in cgroup.conf no device is proven to be a step's, so none is shown.");
@@ -55,9 +56,11 @@ fn ask(socket: &Path) -> io::Result<String> {
     let (socket, (sender, receiver)) = (socket.to_owned(), channel());
     // Even connecting can block, when the service's queue is full.
     std::thread::spawn(move || {
-        sender.send(
-            UnixStream::connect(socket).and_then(|stream| io::read_to_string(stream.take(4 << 20))),
-        )
+        sender.send(UnixStream::connect(socket).and_then(|stream| {
+            // This names no step, so the service need not wait for one.
+            stream.shutdown(Shutdown::Write)?;
+            io::read_to_string(stream.take(4 << 20))
+        }))
     });
     receiver.recv_timeout(SERVICE_LIMIT).map_err(|_| ErrorKind::TimedOut)?
 }

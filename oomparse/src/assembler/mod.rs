@@ -3,17 +3,22 @@
 //! Logs lose lines, so the hard part is to know where a report ends. Its lines come in a fixed
 //! order, close together, and about one cgroup. A line that breaks any of that starts a new one.
 
+mod repeats;
 mod report;
 
 use crate::message::{Killed, Summary};
 use crate::{Group, Kill, Message, Name, Scope, Stamp};
+use repeats::{First, Repeats};
 use report::{Report, Text};
 
 /// The longest pause between two lines of one report.
 const PAUSE_US: u64 = 10_000_000;
 /// The longest that a task table takes on a slow console.
 const TABLE_US: u64 = 600_000_000;
-/// The longest pause between the victims of one OOM event.
+// The longest pause before a group's next member. A serial console takes 0.1 s and more per line,
+// so it is as long as the evidence allows: by whether the report's table has that pid.
+const LISTED_MEMBER_US: u64 = 2_000_000;
+const MEMBER_US: u64 = 500_000;
 const BURST_US: u64 = 50_000;
 const MAX_PIECES_LENGTH: usize = 8192;
 
@@ -30,14 +35,6 @@ enum Stage {
     Announced,
     Killed,
     Group,
-}
-
-/// The first victim of an OOM event, which `memory.oom.group` can print again.
-#[derive(Clone, Copy, Debug)]
-struct First {
-    pid: u32,
-    uid: Option<u32>,
-    total_vm_kb: Option<u64>,
 }
 
 /// Turns the messages of one kernel, in order, into [`Kill`]s.
@@ -64,6 +61,7 @@ pub struct Assembler {
     /// From the `oom-kill:` line, until the `Killed process` line confirms it.
     chosen: Option<Kill<'static>>,
     first: Option<First>,
+    repeats: Repeats,
     group: Text,
     pieces: Vec<u8>,
     /// The log may have been through grep.
@@ -85,6 +83,7 @@ impl Assembler {
             report: Report::new(),
             chosen: None,
             first: None,
+            repeats: Repeats::default(),
             group: Text::default(),
             pieces: Vec::new(),
             filtered: false,
@@ -142,9 +141,9 @@ impl Assembler {
             }
             Message::TableTitle => self.enter(Stage::Title, stamp, true, emit),
             // Only kernels with a title print an `oom-kill:` line, which needs the rows.
-            Message::TableHeader { columns } if self.stage < Stage::Rows => {
+            Message::TableHeader { columns, has_anon } if self.stage < Stage::Rows => {
                 self.stage = Stage::Rows;
-                self.report.table.set_columns(columns);
+                self.report.table.set_columns(columns, has_anon);
             }
             Message::TableHeader { .. } => self.report.table.clear(),
             Message::Row { pid, columns } if self.stage == Stage::Rows => {
@@ -160,6 +159,9 @@ impl Assembler {
             Message::Group { cgroup } => {
                 self.enter(Stage::Group, stamp, self.stage == Stage::Killed, emit);
                 self.group.set(Some(cgroup));
+                if let Some(first) = self.first.filter(|_| !self.filtered) {
+                    self.repeats.expect(first);
+                }
             }
             Message::NoVictim => {
                 self.chosen = self.chosen.filter(|_| !self.is_near(stamp, PAUSE_US));
@@ -179,6 +181,9 @@ impl Assembler {
         let pause = if after_table && stage == Stage::Summary { TABLE_US } else { PAUSE_US };
         if !(fits && self.stage < stage && self.is_near(stamp, pause)) {
             self.close(emit);
+        }
+        if stage < Stage::Killed {
+            self.repeats.clear();
         }
         (self.stage, self.stamp) = (stage, *stamp);
     }
@@ -279,40 +284,42 @@ impl Assembler {
             victim.uid = victim.uid.filter(|_| killed.oom_score_adj.is_some()).or(chosen.uid);
         }
         self.report.add_scope(killed.scope);
-        let total_vm_kb = victim.sizes.total_vm_kb;
-        self.first = Some(First { pid: victim.pid, uid: victim.uid, total_vm_kb });
+        self.first = Some(First::of(&victim));
+        // grep may have dropped the group's own line.
+        if self.filtered {
+            self.repeats.expect(First::of(&victim));
+        }
         emit(&self.report.describe(victim));
     }
 
     /// Handles a victim that may belong to the same OOM event as the one before it.
     fn follows_first(&mut self, victim: &Kill<'_>, emit: Emit<'_>) -> bool {
-        let first = self.first;
-        let is_first = first.is_some_and(|first| {
-            first.pid == victim.pid && first.total_vm_kb == victim.sizes.total_vm_kb
-        });
-        if self.stage == Stage::Killed {
-            // grep may have dropped the group's own line, and then only the repeat can be told.
-            if !self.filtered || self.stamp.is_near(&victim.stamp, BURST_US) != Some(true) {
-                return false;
-            }
-            emit(&Kill { repeated: is_first, ..*victim });
+        let is_repeat = self.repeats.take(victim);
+        if self.stage == Stage::Group && self.continues_group(victim) {
+            let first = self.first;
+            let repeated = is_repeat || first.is_some_and(|first| first.is(victim));
+            let first_pid = first.map(|first| first.pid);
+            let group = self.group.get().map(|cgroup| Group { first_pid, cgroup });
+            emit(&match first.is_none_or(|first| first.uid == victim.uid) {
+                true => Kill { group, repeated, cgroup: None, ..self.report.describe(*victim) },
+                false => Kill { repeated, ..*victim },
+            });
             return true;
         }
-
-        let same_user = first.is_none_or(|first| first.uid == victim.uid);
-        let pause = if is_first { PAUSE_US } else { BURST_US };
-        if !(self.is_near(&victim.stamp, pause) && self.report.agrees_with(victim.scope)) {
-            return false;
+        if is_repeat {
+            emit(&Kill { repeated: true, ..*victim });
         }
-        let first_pid = first.map(|first| first.pid);
-        let group = self.group.get().map(|cgroup| Group { first_pid, cgroup });
-        emit(&match same_user {
-            true => {
-                Kill { group, repeated: is_first, cgroup: None, ..self.report.describe(*victim) }
-            }
-            false => *victim,
-        });
-        true
+        is_repeat
+    }
+
+    fn continues_group(&self, victim: &Kill<'_>) -> bool {
+        let pause = match self.report.table.has_pid(victim.pid) {
+            _ if self.first.is_some_and(|first| first.is(victim)) => PAUSE_US,
+            Some(true) => LISTED_MEMBER_US,
+            Some(false) => BURST_US,
+            None => MEMBER_US,
+        };
+        self.is_near(&victim.stamp, pause) && self.report.agrees_with(victim.scope)
     }
 
     /// Whether lines that no search finds, statistics and rows, may come next.
@@ -326,7 +333,10 @@ impl Assembler {
     }
 
     pub(crate) fn footprint(&self) -> usize {
-        size_of::<Self>() + self.report.footprint() + self.pieces.capacity()
+        size_of::<Self>()
+            + self.report.footprint()
+            + self.repeats.footprint()
+            + self.pieces.capacity()
     }
 }
 

@@ -73,6 +73,8 @@ pub enum Message<'a> {
     TableHeader {
         /// The number of columns after `[pid]`.
         columns: usize,
+        /// `rss_anon` follows `rss`, as from Linux 6.8.
+        has_anon: bool,
     },
     /// A row of the task table, which only its header can explain.
     #[non_exhaustive]
@@ -200,9 +202,11 @@ fn table_line(text: &[u8]) -> Option<Message<'_>> {
     let mut scan = Scan(&text[1..]);
     if scan.spaces().eat(b"pid") {
         scan.spaces().expect(b"]")?;
+        let has_anon = find_all(scan.0, b"rss_anon").next().is_some();
         let words = std::iter::from_fn(|| Some(scan.word()).filter(|word| !word.is_empty()));
         let (columns, last) = words.enumerate().last()?;
-        return (last == b"name").then_some(Message::TableHeader { columns: columns + 1 });
+        return (last == b"name")
+            .then_some(Message::TableHeader { columns: columns + 1, has_anon });
     }
     let pid = scan.number_then(b"] ")?;
     Some(Message::Row { pid, columns: scan.0 })

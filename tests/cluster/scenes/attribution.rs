@@ -1,7 +1,5 @@
 //! Whose kill it is, where that is hard to tell.
 
-use crate::guest::{self, cell, not_in_this_cell};
-
 scene!(
     a_daemonised_orphan_belongs_to_its_task,
     "srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] && exit
@@ -101,16 +99,13 @@ scene!(
     |run| run.names_tasks(&[0]).first("cause", "numa").says("NUMA memory nodes (1)").lacks("--mem")
 );
 
-#[test]
-#[ignore = "needs the virtual cluster: run `make test`"]
-fn oom_kill_step_takes_the_others_along() {
-    if cell().starts_with("22.05") {
-        return not_in_this_cell("which has no --oom-kill-step");
+scene!(
+    oom_kill_step_takes_the_others_along,
+    from = "24.11",
+    "srun -n3 --mem=100 --oom-kill-step=1 bash -c '((SLURM_PROCID == 1)) || exec hog 1 100
+        until (($(wc -l </scene/roll) == 2)); do read -rt 0.1 <> <(:); done; exec hog 400'",
+    |run| {
+        run.names_tasks(&[0, 1, 2]).first("task", 1);
+        run.says(&format!("It went with pid {}, the first victim", run.victims[0].pid));
     }
-    let script =
-        "srun -n3 --mem=100 --oom-kill-step=1 bash -c '((SLURM_PROCID == 1)) || exec hog 1 100
-        until (($(wc -l </scene/roll) == 2)); do read -rt 0.1 <> <(:); done; exec hog 400'";
-    let run = guest::run(script, 120);
-    run.names_tasks(&[0, 1, 2]).first("task", 1);
-    run.says(&format!("It went with pid {}, the first victim", run.victims[0].pid));
-}
+);

@@ -112,6 +112,6 @@ scene!(
         assert!(
             run.victims.len() >= 32 && run.victims.iter().any(|victim| victim.cgroup.is_none())
         );
-        run.is_exact();
+        run.is_exact().has_the_kernels_times();
     }
 );

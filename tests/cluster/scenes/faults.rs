@@ -42,14 +42,6 @@ scene!(
 );
 
 scene!(
-    the_records_disk_never_answers,
-    "mkdir /scene/disk; exec 5<>/dev/fuse; undo umount -l /scene/disk
-     mount -i -t fuse -o fd=5,rootmode=40000,user_id=0,group_id=0,allow_other none /scene/disk
-     plugin record=/scene/disk/kills; survivor 5>&-; idle && echo the step has ended",
-    |run| run.survived().prints("the step has ended").logs("does not answer")
-);
-
-scene!(
     nobody_reads_the_users_stderr,
     "mkfifo -m 666 pipe; exec 5<>pipe
      dd if=/dev/zero of=pipe bs=4k oflag=nonblock 2>/dev/null
@@ -74,11 +66,11 @@ scene!(
     "echo on >/proc/sys/kernel/printk_devkmsg; undo 'echo ratelimit >/proc/sys/kernel/printk_devkmsg'
      srun -n2 --mem=60 sh -c '[ $SLURM_PROCID = 0 ] && exit; touch up
          until [ -e go ]; do sleep 0.2; done; hog 400; touch killed; until [ -e over ]; do sleep 0.2; done' &
-     await test -e up; stepd=$(pgrep -f '^slurmstepd: \\[[0-9s]')
-     kill -STOP $stepd; touch go; await test -e killed
+     await test -e up; monitor=$(await monitors)
+     kill -STOP $monitor; touch go; await test -e killed
      python3 -c 'log = open(\"/dev/kmsg\", \"wb\", 0)
 for n in range(6000): log.write(b\"<7>\" + b\"noise \" * 60 + b\"\\n\")'
-     kill -CONT $stepd; await grep -q terminated /scene/stderr; touch over; wait",
+     kill -CONT $monitor; await grep -q terminated /scene/stderr; touch over; wait",
     |run| run.records_are_right().told_just(|_| true).says("task1: [?]")
 );
 
@@ -95,7 +87,7 @@ scene!(
 scene!(
     slurmstepd_has_no_free_descriptors,
     "srun --mem=60 sh -c 'touch up; until [ -e go ]; do sleep 0.2; done; hog 400; until [ -e over ]; do sleep 0.2; done' &
-     await test -e up; stepd=$(pgrep -f '^slurmstepd: \\[[0-9s]')
+     await test -e up; stepd=$(stepds)
      for ((free = 0; ; free++)); do [[ -L /proc/$stepd/fd/$free ]] || break; done
      prlimit --pid $stepd --nofile=$free:; touch go
      await grep -q 'Ask for more' /scene/stderr
@@ -113,17 +105,15 @@ scene!(
 scene!(
     a_panic_anywhere_and_a_thread_that_cannot_start,
     seconds = 300,
-    "PLUGIN=/opt/guest/oom-detect-debug.so; undo rm /run/oom-detect-fault
-     for fault in init task_post_fork task_exit exit watcher no-thread; do
+    "PLUGIN=/opt/guest/debug/oom-detect.so; undo rm /run/oom-detect-fault
+     for fault in init task_post_fork task_exit exit monitor no-thread; do
          plugin; echo $fault >/run/oom-detect-fault
          batch --mem=60 --wrap 'sleep 1; exec hog 400' 2>told; rm batch-*
          echo $fault: $(grep -c 'terminated by OOM' told) $(grep -ci -e panic -e internal told)
      done",
     |run| {
-        let told = "init: 0 0\ntask_post_fork: 1 0\ntask_exit: 1 0\nexit: 1 0\nwatcher: 1 0\nno-thread: 1 0\n";
-        // Without that hook a task is first heard of at its exit, which races with its kill line.
-        let stdout = run.stdout.replace("task_post_fork: 0", "task_post_fork: 1");
-        assert_eq!(stdout, told);
+        let told = "init: 0 0\ntask_post_fork: 1 0\ntask_exit: 1 0\nexit: 1 0\nmonitor: 1 0\nno-thread: 1 0\n";
+        assert_eq!(run.stdout, told);
         run.logs("cannot start a thread");
         assert_eq!(run.slurmd.matches("oom-detect: internal error").count(), 5);
     }

@@ -21,6 +21,7 @@ scene!(
                 && run.stdout.ends_with(" 1\nSlurm still works\n")
         );
         run.prints("\nThe plugin is set up.\n")
+            .prints("oom-detect-monitor matches the plugin.")
             .prints("Users get each victim's task")
             .prints("\nalice  1 ");
         assert_eq!(run.told(), [Some(0)]);

@@ -1,6 +1,6 @@
 //! What sites really run, and what each configuration gives.
 
-use crate::guest::{self, cell, not_in_this_cell};
+use crate::guest::cell;
 
 scene!(salloc, "salloc -n2 --mem=100 srun sh -c '[ $SLURM_PROCID = 0 ] || exec hog 400'", |run| {
     run.names_tasks(&[1]);
@@ -101,18 +101,17 @@ scene!(
     |run| run.records_are_right().told_just(|_| true).says("task1: [?]").first("source", "counters")
 );
 
-#[test]
-#[ignore = "needs the virtual cluster: run `make test`"]
-fn a_pid_namespace() {
-    if !cell().starts_with("26.05") {
-        return not_in_this_cell("which has no namespace/linux");
-    }
-    let script = "printf 'defaults:\n  auto_base_path: true\n  base_path: /var/spool/slurm/ns-%%n\n  clone_ns_flags: [clone_newpid]\n' \
+scene!(
+    a_pid_namespace,
+    from = "26.05",
+    seconds = 180,
+    "printf 'defaults:\n  auto_base_path: true\n  base_path: /var/spool/slurm/ns-%%n\n  clone_ns_flags: [clone_newpid]\n' \
             >/etc/slurm/namespace.yaml
         reconfigure PrologFlags=Contain NamespaceType=namespace/linux
         rm /scene/roll; undo rm /etc/slurm/namespace.yaml
-        srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] && exit; echo $$; exec hog 400'; touch /scene/roll";
-    let run = guest::run(script, 180);
-    run.names_tasks(&[1]).first("role", None::<u8>);
-    assert_ne!(run.stdout.trim(), run.victims[0].pid.to_string());
-}
+        srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] && exit; echo $$; exec hog 400'; touch /scene/roll",
+    |run| {
+        run.names_tasks(&[1]).first("role", None::<u8>);
+        assert_ne!(run.stdout.trim(), run.victims[0].pid.to_string());
+    }
+);

@@ -17,6 +17,7 @@ scene!(
         assert!(run.victims.len() >= 10_000 && run.stderr.lines().count() < 60);
         assert_eq!(run.records.len(), run.victims.len());
         run.records_are_right()
+            .has_the_kernels_times()
             .says("more processes were killed for memory on node1, in tasks 0-1");
     }
 );
@@ -41,26 +42,31 @@ scene!(
 scene!(
     two_hundred_steps_in_a_row,
     seconds = 3600,
-    "salloc -n2 --mem=60 bash -c 'for n in {1..200}; do
+    "cgroups >before; salloc -n2 --mem=60 bash -c 'for n in {1..200}; do
          timeout 100 srun sh -c \"[ \\$SLURM_PROCID = 1 -a $((n % 4)) = 0 ] && exec hog 400; true\"
          (($? == 124)) || echo ended
-     done'",
+     done'
+     idle; cgroups | diff before - && echo no cgroup is left",
     |run| assert_eq!(
-        (run.names_tasks(&[1]).victims.len(), run.stdout.matches("ended").count()),
+        (
+            run.names_tasks(&[1]).prints("no cgroup is left").victims.len(),
+            run.stdout.matches("ended").count()
+        ),
         (50, 200)
     )
 );
 
 scene!(
-    the_plugins_threads_cost_the_job_no_other_process,
-    seconds = 1800,
-    "pages=/sys/kernel/mm/transparent_hugepage/enabled; echo always >$pages; undo \"echo never >$pages\"
-     for round in {1..6}; do srun --mem=100 bash -c 'for n in {1..100}; do hog 400; done 2>/dev/null; echo intact'; done",
+    the_parts_of_what_a_job_held_add_up_every_time,
+    seconds = 600,
+    "for run in {1..15}; do
+         srun --mem=100 sh -c 'head -c 85M /dev/zero >/dev/shm/data; exec hog 40'; idle; rm /dev/shm/data
+     done",
     |run| {
-        // Slurm's own threads cost one now and then, with or without a plugin.
-        assert!(run.records_are_right().victims.len() >= 200);
-        for victim in run.victims.iter().filter(|victim| !victim.line.contains("(hog)")) {
-            assert!(!victim.invoker.as_ref().is_some_and(|name| name.starts_with("oom-")), "{victim:?}");
-        }
+        let lists = run.stderr.lines().filter_map(|line| line.split_once("The job then held: "));
+        let mib = |part: &str| part.rsplit(' ').next()?.trim_end_matches(['M', '.']).parse::<u64>().ok();
+        let sums: Vec<u64> = lists.map(|(_, list)| list.split("; ").filter_map(mib).sum()).collect();
+        assert!(sums.len() == 15 && sums.iter().all(|sum| (95..=100).contains(sum)), "{sums:?}");
+        assert_eq!(run.stderr.matches("/dev/shm 85M").count(), 15);
     }
 );

@@ -1,0 +1,211 @@
+//! The second stage: one poll loop, until the step ends or slurmstepd is gone.
+
+use crate::prefix::Prefix;
+use crate::relay_log;
+use crate::stderr::{Stderr, Urgency};
+use crate::sync::{Status, SyncRequest};
+use crate::wakeups::Wakeups;
+use nix::poll::PollFlags;
+use oomwatch::checkpoint::CheckpointFile;
+use oomwatch::config::Config;
+use oomwatch::pipeline::Pipeline;
+use oomwatch::protocol::{Channel, FromMonitor, Received, SyncKind, ToMonitor};
+use oomwatch::sinks::Devices;
+use oomwatch::sources::kmsg::Position;
+use oomwatch::step::{Event, Step};
+use oomwatch::{fault, log, wait};
+use std::io;
+use std::ops::ControlFlow;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::time::Instant;
+
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
+
+struct Monitor<'a> {
+    channel: &'a Channel,
+    buffer: Vec<u8>,
+    is_orphaned: bool,
+    step: Step,
+    slurm_version: u32,
+    device_socket: Option<PathBuf>,
+    pipeline: Pipeline,
+    checkpoint: CheckpointFile,
+    wakeups: Wakeups,
+    stderr: Stderr,
+    request: Option<SyncRequest>,
+    request_deadline: Option<Instant>,
+    /// The answer to a request, until the socket has taken it and the log before it.
+    answer: Option<(u64, SyncKind)>,
+}
+
+pub fn run(channel: &Channel) -> io::Result<()> {
+    let mut monitor = Monitor::start(channel)?;
+    let mut is_ready = false;
+    loop {
+        monitor.receive()?;
+        if monitor.wakeups.after_wait(&mut monitor.pipeline, is_ready) {
+            monitor.scan()?;
+        }
+        monitor.deliver();
+        if monitor.answer().is_break() {
+            return Ok(());
+        }
+        is_ready = monitor.wait();
+    }
+}
+
+impl<'a> Monitor<'a> {
+    fn start(channel: &'a Channel) -> io::Result<Self> {
+        let mut buffer = vec![0; MAX_MESSAGE_BYTES];
+        // The plugin sends this before it starts the monitor.
+        let Received::Message(ToMonitor::Start { arguments, step, slurm_version }, descriptors) =
+            channel.receive(&mut buffer)
+        else {
+            return Err(io::Error::other("the plugin has sent no start"));
+        };
+        let mut descriptors = descriptors.into_iter();
+        let checkpoint = descriptors.next().ok_or(io::ErrorKind::InvalidData)?.into();
+        let log = descriptors.next().map(Position::handed_over);
+        let (config, _) = Config::parse(arguments.iter().map(Vec::as_slice), &step.node);
+        Ok(Self {
+            channel,
+            buffer,
+            is_orphaned: false,
+            slurm_version,
+            device_socket: config.devices.clone().filter(|_| !step.is_extern()),
+            pipeline: Pipeline::new(&config, step.clone(), log),
+            checkpoint,
+            wakeups: Wakeups::new(),
+            stderr: Stderr::new(Prefix::new(slurm_version, &step.node, None)),
+            step,
+            request: None,
+            request_deadline: None,
+            answer: None,
+        })
+    }
+
+    /// Returns whether the descriptor that `wakeups` is interested in is ready.
+    fn wait(&self) -> bool {
+        let sinks = &self.pipeline.sinks;
+        let (source, source_deadline) = self.wakeups.interest(&self.pipeline);
+        let events = if self.answer.is_some() { PollFlags::POLLOUT } else { PollFlags::empty() };
+        let channel = (self.channel.as_fd(), events | PollFlags::POLLIN);
+        let readable = [
+            self.stderr.busy_signal(),
+            sinks.recorder.as_ref().and_then(|recorder| recorder.busy_signal()),
+            sinks.devices.as_ref().and_then(Devices::socket),
+        ];
+        let interests = source
+            .into_iter()
+            .chain((!self.is_orphaned).then_some(channel))
+            .chain(readable.into_iter().flatten().map(|fd| (fd, PollFlags::POLLIN)));
+        let deadlines = [
+            source_deadline,
+            self.pipeline.deadline(),
+            sinks.deadline(),
+            self.stderr.deadline(),
+            self.request_deadline,
+        ];
+        wait::until(interests, deadlines.into_iter().flatten().min()).has(0) && source.is_some()
+    }
+
+    fn receive(&mut self) -> io::Result<()> {
+        while !self.is_orphaned {
+            match self.channel.receive(&mut self.buffer) {
+                Received::Message(message, descriptors) => self.obey(message, descriptors),
+                Received::Nothing => break,
+                Received::Garbled => {
+                    return Err(io::Error::other("the plugin's message is garbled"));
+                }
+                // If slurmstepd was killed for memory, its line is in the log by now.
+                Received::Closed => {
+                    self.is_orphaned = true;
+                    self.request = Some(SyncRequest::new(None, SyncKind::Stop, &mut self.pipeline));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, message: ToMonitor, descriptors: Vec<OwnedFd>) {
+        match message {
+            ToMonitor::Start { .. } => {}
+            ToMonitor::Stderr {} => {
+                descriptors.into_iter().for_each(|it| self.stderr.set_target(it))
+            }
+            ToMonitor::Event { event } => {
+                if let Event::Cgroups { hierarchy, step, .. } = &event {
+                    let node = &self.step.node;
+                    self.stderr.prefix = Prefix::new(self.slurm_version, node, Some(&step.cgroup));
+                    let devices = |path| Devices::new(path, node, hierarchy.version, &step.cgroup);
+                    self.pipeline.sinks.devices = self.device_socket.take().map(devices);
+                }
+                self.pipeline.learn(event);
+            }
+            ToMonitor::Sync { number, kind } => {
+                self.request = Some(SyncRequest::new(Some(number), kind, &mut self.pipeline));
+            }
+        }
+    }
+
+    fn scan(&mut self) -> io::Result<()> {
+        let log = self.pipeline.read_log();
+        self.receive()?;
+        let outcome = self.pipeline.scan(log);
+        if outcome.reported > 0 {
+            fault::panic_if("monitor");
+            self.save_checkpoint();
+        }
+        self.wakeups.after_scan(&self.pipeline, outcome);
+        Ok(())
+    }
+
+    fn save_checkpoint(&mut self) {
+        if let Err(error) = self.checkpoint.save(&self.pipeline.checkpoint()) {
+            log::info(&format!("cannot save the monitor's checkpoint: {error}"));
+        }
+    }
+
+    fn deliver(&mut self) {
+        self.pipeline.sinks.send();
+        if let Some(request) = &mut self.request {
+            request.conclude(&mut self.pipeline);
+        }
+        let urgency = self.request.as_ref().map_or(Urgency::Normal, SyncRequest::urgency);
+        let lines = self.stderr.take_due_lines(&mut self.pipeline, urgency);
+        if !lines.is_empty() {
+            self.save_checkpoint();
+            self.stderr.write(lines);
+        }
+        if let Some(recorder) = &mut self.pipeline.sinks.recorder {
+            recorder.advance();
+        }
+    }
+
+    /// Breaks when the monitor's work is over.
+    fn answer(&mut self) -> ControlFlow<()> {
+        let status = self.request.as_ref().map(|it| it.status(&self.pipeline, &self.stderr));
+        self.request_deadline = None;
+        if let Some(Status::Pending(until)) = status {
+            self.request_deadline = Some(until);
+        } else if let Some(SyncRequest { number, kind, .. }) = self.request.take() {
+            if kind == SyncKind::Stop {
+                self.pipeline.sinks.close(self.stderr.lines_in_flight());
+                self.save_checkpoint();
+            }
+            let Some(number) = number else { return ControlFlow::Break(()) };
+            self.answer = Some((number, kind));
+        }
+        if relay_log(self.channel)
+            && let Some((number, kind)) = self.answer
+            && self.channel.send(&FromMonitor::Synced { number }, &[]).is_ok()
+        {
+            self.answer = None;
+            if kind == SyncKind::Stop {
+                return ControlFlow::Break(());
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}

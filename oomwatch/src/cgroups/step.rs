@@ -1,0 +1,87 @@
+//! The cgroups that Slurm made for the step. Their names are never computed, only read.
+
+use super::{Hierarchy, ancestors};
+use crate::attribution::CgroupId;
+use oomparse::cgroup::Version;
+use std::collections::BTreeMap;
+
+/// A full job has a few MiB to spare now and then, which one huge page of slurmstepd's would take.
+/// So ample headroom is this much, or an eighth of a small limit.
+const AMPLE_KB: u64 = 64 << 10;
+const SCARCE_KB: u64 = 1 << 10;
+
+/// How much slurmstepd can allocate before the kernel kills for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Headroom {
+    Exhausted,
+    Scarce,
+    Ample,
+}
+
+#[derive(Debug)]
+pub struct StepCgroups {
+    pub hierarchy: Hierarchy,
+    pub step: Vec<u8>,
+    /// The first process's cgroup. Every limit of Slurm's is on it or above it.
+    leaf: Vec<u8>,
+    ids: BTreeMap<Vec<u8>, CgroupId>,
+}
+
+impl StepCgroups {
+    pub fn new(hierarchy: Hierarchy, step: Vec<u8>, leaf: Vec<u8>) -> Self {
+        Self { hierarchy, ids: BTreeMap::from([(step.clone(), CgroupId::STEP)]), step, leaf }
+    }
+
+    pub fn job(&self) -> &[u8] {
+        ancestors(&self.step).nth(1).unwrap_or(&self.step)
+    }
+
+    /// Gives a task's cgroup the next id, unless it has one.
+    pub fn add(&mut self, cgroup: &[u8]) -> CgroupId {
+        let next = CgroupId(self.ids.len());
+        *self.ids.entry(cgroup.to_vec()).or_insert(next)
+    }
+
+    /// The id of a cgroup, or of its nearest ancestor that has one. `None` outside the step.
+    pub fn id_of(&self, path: &[u8]) -> Option<CgroupId> {
+        ancestors(path).find_map(|each| self.ids.get(each).copied())
+    }
+
+    /// The cgroups whose limit may have caused a kill, innermost first, each with that limit.
+    pub fn limits_that_may_have_been_met(&self) -> Vec<(&[u8], u64)> {
+        let limit = |cgroup| Some((cgroup, self.hierarchy.limit(cgroup).ok()?.kb()?));
+        let limited = ancestors(&self.leaf).filter_map(limit);
+        limited.filter(|(cgroup, _)| self.hierarchy.may_have_run_out(cgroup)).collect()
+    }
+
+    /// Whether a kill may have taken a whole cgroup along. The kernel looks for `memory.oom.group`
+    /// from the victim up to the cgroup that ran out, or to the root if the node did.
+    pub fn may_have_died_as_a_group(&self) -> bool {
+        let limits = self.limits_that_may_have_been_met();
+        let shortest_path = limits.last().map_or(0, |(outermost, _)| outermost.len());
+        ancestors(&self.leaf)
+            .take_while(|cgroup| cgroup.len() >= shortest_path)
+            .any(|cgroup| self.hierarchy.may_have_died_as_a_group(cgroup))
+    }
+
+    /// slurmstepd counts against the job's limit, and on v1 against the step's too.
+    pub fn headroom(&self) -> Headroom {
+        let job = self.headroom_in(self.job());
+        match self.hierarchy.version {
+            Version::V1 => job.min(self.headroom_in(&self.step)),
+            Version::V2 => job,
+        }
+    }
+
+    fn headroom_in(&self, cgroup: &[u8]) -> Headroom {
+        let limit = self.hierarchy.limit(cgroup).ok().and_then(|limit| limit.kb());
+        let (Some(limit), Ok(usage)) = (limit, self.hierarchy.usage_kb(cgroup)) else {
+            return Headroom::Ample;
+        };
+        match limit.saturating_sub(usage) {
+            spare if spare >= AMPLE_KB.min(limit / 8) => Headroom::Ample,
+            SCARCE_KB.. => Headroom::Scarce,
+            _ => Headroom::Exhausted,
+        }
+    }
+}

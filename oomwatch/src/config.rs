@@ -1,0 +1,130 @@
+//! The arguments in plugstack.conf. The hooks, the monitor and `oom-detect doctor` all read them here.
+
+use crate::protocol::MONITOR_NAME;
+use oomparse::Printable;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub const DEFAULT_OOMKILLED: &str = "/proc/oomkilled";
+pub const DEFAULT_DEVICE_SOCKET: &str = "/run/oom-detect/devices.sock";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    pub do_syslog: bool,
+    pub record: Option<PathBuf>,
+    pub max_reports: u64,
+    pub sources: Sources,
+    pub oomkilled: PathBuf,
+    pub devices: Option<PathBuf>,
+    pub monitor: MonitorChoice,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MonitorChoice {
+    BesideThePlugin,
+    At(PathBuf),
+    None,
+}
+
+impl MonitorChoice {
+    /// `plugin` is the library's real file, not a link to it.
+    pub fn path(&self, plugin: &Path) -> Option<PathBuf> {
+        match self {
+            Self::BesideThePlugin => Some(plugin.with_file_name(MONITOR_NAME)),
+            Self::At(path) => Some(path.clone()),
+            Self::None => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sources {
+    pub oomkilled: bool,
+    pub kmsg: bool,
+    pub counters: bool,
+}
+
+impl Config {
+    /// Also returns a complaint for each bad argument. The others still apply.
+    pub fn parse<'a>(arguments: impl Iterator<Item = &'a [u8]>, node: &str) -> (Self, Vec<String>) {
+        let mut config = Self {
+            do_syslog: false,
+            record: None,
+            max_reports: 8,
+            sources: Sources { oomkilled: true, kmsg: true, counters: true },
+            oomkilled: DEFAULT_OOMKILLED.into(),
+            devices: None,
+            monitor: MonitorChoice::BesideThePlugin,
+        };
+        let complaints = arguments.filter_map(|argument| {
+            let reason = config.apply(argument, node).err()?;
+            Some(format!("bad argument \"{}\": {reason}", Printable::new(argument)))
+        });
+        let complaints = complaints.collect();
+        (config, complaints)
+    }
+
+    fn apply(&mut self, argument: &[u8], node: &str) -> Result<(), &'static str> {
+        let mut parts = argument.splitn(2, |&byte| byte == b'=');
+        match (parts.next().unwrap_or_default(), parts.next()) {
+            (b"do_syslog", None) => self.do_syslog = true,
+            (b"do_syslog", Some(_)) => return Err("it takes no value"),
+            (b"devices", None) => self.devices = Some(DEFAULT_DEVICE_SOCKET.into()),
+            (b"devices", Some(path)) => self.devices = Some(absolute(path)?),
+            (b"record", Some(path)) => self.record = Some(absolute(&with_node(path, node))?),
+            (b"oomkilled", Some(path)) => self.oomkilled = absolute(path)?,
+            (b"monitor", Some(b"none")) => self.monitor = MonitorChoice::None,
+            (b"monitor", Some(path)) => self.monitor = MonitorChoice::At(absolute(path)?),
+            (b"max_reports", Some(count)) => {
+                let count = str::from_utf8(count).ok().and_then(|count| count.parse().ok());
+                self.max_reports = count.ok_or("it takes a whole number, 0 or more")?;
+            }
+            (b"sources", Some(list)) => self.set_sources(list)?,
+            (b"record" | b"oomkilled" | b"max_reports" | b"sources" | b"monitor", None) => {
+                return Err("it needs a value, after =");
+            }
+            _ => {
+                return Err(
+                    "known are do_syslog, record=, max_reports=, sources=, oomkilled=, devices, monitor=",
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// A misspelt name spoils the whole list: running on fewer sources than meant could miss kills.
+    fn set_sources(&mut self, list: &[u8]) -> Result<(), &'static str> {
+        let mut sources = Sources::default();
+        for name in list.split(|&byte| byte == b',') {
+            match name {
+                b"oomkilled" => sources.oomkilled = true,
+                b"kmsg" => sources.kmsg = true,
+                b"counters" => sources.counters = true,
+                _ => return Err("it takes any of oomkilled,kmsg,counters"),
+            }
+        }
+        self.sources = sources;
+        Ok(())
+    }
+}
+
+/// slurmstepd's working directory is no place that an admin means.
+fn absolute(path: &[u8]) -> Result<PathBuf, &'static str> {
+    let is_file = !path.ends_with(b"/");
+    let path = Path::new(OsStr::from_bytes(path));
+    (path.is_absolute() && is_file).then(|| path.into()).ok_or("it takes a file's absolute path")
+}
+
+fn with_node(mut path: &[u8], node: &str) -> Vec<u8> {
+    let mut expanded = Vec::new();
+    loop {
+        let piece;
+        (piece, path) = match path {
+            [b'%', b'n', rest @ ..] => (node.as_bytes(), rest),
+            [_, ..] => path.split_at(1),
+            [] => return expanded,
+        };
+        expanded.extend_from_slice(piece);
+    }
+}

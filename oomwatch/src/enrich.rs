@@ -1,0 +1,182 @@
+//! Builds a victim: from a source's details, the attribution's verdict, and what Slurm and the
+//! job's cgroups know.
+
+use crate::attribution::{Kill, Proof, Relation};
+use crate::cgroups::StepCgroups;
+use crate::step::{Request, Step};
+use nix::sys::sysinfo::sysinfo;
+use oomparse::{Name, OomKilled, Printable, SlurmPath};
+use oomreport::{Cause, Facts, Record, Role, Source, Timestamp, Victim};
+use std::cell::OnceCell;
+use std::path::Path;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+/// For so long after a kill, the cgroup's shared memory stands for what it was at the kill.
+const JUST_AFTER: Duration = Duration::from_secs(2);
+
+/// What one source says of a victim.
+#[derive(Clone, Debug)]
+pub struct Details {
+    victim: Box<Victim>,
+    pub killed_at: Instant,
+    /// Where `/proc` showed the victim of a bare line.
+    pub observed_cgroup: Option<Vec<u8>>,
+}
+
+impl Details {
+    fn new(victim: Victim, killed_at: Instant) -> Self {
+        Self { victim: Box::new(victim), killed_at, observed_cgroup: None }
+    }
+
+    pub fn from_log(kill: &oomparse::Kill<'_>, killed_at: Instant) -> Self {
+        Self::new(Victim::from_kill(kill), killed_at)
+    }
+
+    pub fn from_list(line: &OomKilled<'_>) -> Self {
+        let mut record = Record::default();
+        record.source = Source::OomKilled;
+        record.pid = Some(line.pid);
+        record.comm = (!line.name.is_empty()).then(|| Name::new(line.name).to_string());
+        record.total_vm_kb = Some(line.total_vm_kb).filter(|&kb| kb > 0);
+        record.rss_kb = Some(line.rss_kb).filter(|&kb| kb > 0);
+        Self::new(record.into(), Instant::now())
+    }
+
+    fn from_counter(seen_at: Instant, may_be_group: bool) -> Self {
+        let mut victim = Victim::default();
+        victim.record.source = Source::Counters;
+        victim.facts.uncounted = may_be_group;
+        Self::new(victim, seen_at)
+    }
+
+    /// Keeps only what the victim's own line says.
+    pub fn drop_report(&mut self) {
+        let Victim { record, facts, .. } = &mut *self.victim;
+        record.limit_kb = None;
+        *facts = Facts::default();
+        if matches!(record.cause, Cause::JobLimit | Cause::StepLimit) {
+            record.cause = Cause::CgroupLimit;
+        }
+    }
+}
+
+/// Lives for one scan, so that a storm's victims share its reads.
+pub struct Enricher<'a> {
+    step: &'a Step,
+    request: Request,
+    cgroups: Option<&'a StepCgroups>,
+    only_limit: OnceCell<Option<(&'a [u8], u64)>>,
+}
+
+impl<'a> Enricher<'a> {
+    pub fn new(step: &'a Step, request: Request, cgroups: Option<&'a StepCgroups>) -> Self {
+        Self { step, request, cgroups, only_limit: OnceCell::new() }
+    }
+
+    pub fn victim(&self, kill: Kill<Details>) -> Victim {
+        let details = kill.details.unwrap_or_else(|| match kill.proof {
+            Proof::CounterAlone { seen_at, may_be_group } => {
+                Details::from_counter(seen_at, may_be_group)
+            }
+            _ => Details::from_counter(Instant::now(), false),
+        });
+        let mut victim = *details.victim;
+        let record = &mut victim.record;
+        record.time = timestamp(details.killed_at);
+        record.task = kill.relation.task();
+        record.role = role(kill.relation, kill.pid);
+        if let Some(path) = details.observed_cgroup {
+            record.cgroup = Some(Printable::new(&path).to_string());
+        }
+        self.add_step(&mut victim);
+        self.add_limits(&mut victim);
+        if details.killed_at.elapsed() < JUST_AFTER {
+            self.refresh_stale_shmem(&mut victim.facts);
+        }
+        victim
+    }
+
+    fn add_step(&self, Victim { record, facts, .. }: &mut Victim) {
+        record.node = Some(self.step.node.clone());
+        record.job = Some(self.step.job);
+        record.step = Some(self.step.name.clone());
+        record.uid = record.uid.or(Some(self.step.uid));
+        record.sluid =
+            self.cgroups.and_then(|it| SlurmPath::parse(&it.step)?.sluid).map(String::from);
+        facts.option = self.request.option;
+        facts.has_gpus = self.request.has_gpus;
+        facts.allocated_kb = self.step.allocated_kb;
+        facts.node_kb = sysinfo().ok().map(|node| node.ram_total() / 1024).or(facts.node_kb);
+    }
+
+    fn add_limits(&self, Victim { record, facts, .. }: &mut Victim) {
+        if record.cause == Cause::CgroupLimit {
+            // Such a cgroup can hold other people's jobs.
+            facts.usage_kb = None;
+            facts.consumers.clear();
+            if facts.limit_cgroup.is_none()
+                && let Some((cgroup, kb)) = self.only_limit()
+            {
+                record.cause = Cause::of_limit(cgroup);
+                record.limit_kb = Some(kb);
+                facts.limit_cgroup = Some(Printable::new(cgroup).to_string());
+            }
+        }
+        let Some(cgroups) = self.cgroups else { return };
+        let (hierarchy, job) = (&cgroups.hierarchy, cgroups.job());
+        if matches!(record.cause, Cause::StepLimit | Cause::Node) {
+            facts.job_limit_kb = hierarchy.limit(job).ok().and_then(|limit| limit.kb());
+        }
+        if record.cause == Cause::Node {
+            facts.job_held_kb = hierarchy.held_kb(job).ok();
+            facts.job_peak_kb = hierarchy.peak_kb(job).ok();
+        }
+    }
+
+    /// A bare line says only that some limit was met. If just one can have been, it was that one.
+    fn only_limit(&self) -> Option<(&'a [u8], u64)> {
+        *self.only_limit.get_or_init(|| {
+            let limits = self.cgroups?.limits_that_may_have_been_met();
+            let (&(outer, kb), inner) = limits.split_last()?;
+            // A job holds at least what its step does, so if their limits are equal, the job met its own.
+            let is_job = Cause::of_limit(outer) == Cause::JobLimit;
+            let is_equal_step = |&(cgroup, limit): &(&[u8], u64)| {
+                is_job && Cause::of_limit(cgroup) == Cause::StepLimit && limit == kb
+            };
+            inner.iter().all(is_equal_step).then_some((outer, kb))
+        })
+    }
+
+    /// Files in tmpfs outlive the victim, so the cgroup can correct the report's figure.
+    fn refresh_stale_shmem(&self, facts: &mut Facts) {
+        let (Some(cgroups), Some(limited)) = (self.cgroups, &facts.limit_cgroup) else { return };
+        if facts.usage_kb.is_some()
+            && facts.has_stale_stats()
+            && let Ok(fresh) = cgroups.hierarchy.shmem_kb(limited.as_bytes())
+        {
+            let stale = facts.shmem_kb.replace(fresh).unwrap_or(0);
+            facts.file_kb = facts.file_kb.map(|kb| kb.saturating_sub(stale) + fresh);
+        }
+    }
+}
+
+fn timestamp(instant: Instant) -> Option<Timestamp> {
+    let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).ok()?;
+    Timestamp::from_unix_us(since_1970.checked_sub(instant.elapsed())?.as_micros().try_into().ok()?)
+}
+
+fn role(relation: Relation, pid: Option<u32>) -> Option<Role> {
+    match relation {
+        Relation::Task { .. } => Some(Role::Task),
+        Relation::Child { .. } => Some(Role::Child),
+        // Neither of these reads touches a process's memory.
+        Relation::ChildOrThread { task_pid, .. } => {
+            if Path::new(&format!("/proc/{task_pid}/task/{}", pid?)).exists() {
+                return Some(Role::Task);
+            }
+            // A main thread has this link until it ends, and until then the kernel names no other.
+            std::fs::read_link(format!("/proc/{task_pid}/exe")).ok().map(|_| Role::Child)
+        }
+        Relation::InCgroupOf { .. } | Relation::Unknown => None,
+    }
+}

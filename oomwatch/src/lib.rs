@@ -1,0 +1,21 @@
+//! From the kernel's evidence to a report. The monitor runs this, and the plugin when it has no monitor.
+//!
+//! A kill goes one way: `sources`, `attribution`, `enrich`, `sinks`. `pipeline` takes it along.
+//! The crate is internal, and its API can change in any release.
+
+#![deny(unsafe_code)]
+
+pub mod attribution;
+pub mod cgroups;
+pub mod checkpoint;
+pub mod config;
+mod enrich;
+pub mod fault;
+pub mod log;
+pub mod pipeline;
+pub mod protocol;
+pub mod sinks;
+pub mod sources;
+pub mod step;
+pub mod threads;
+pub mod wait;

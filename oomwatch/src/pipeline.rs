@@ -1,0 +1,259 @@
+//! One scan: from the sources, through the attribution, to the sinks. Nothing here blocks.
+//!
+//! Its owner calls `read_log`, then `learn` for each event that has come meanwhile, and then `scan`.
+//! In that order, every task that the log can mention is known.
+
+use crate::attribution::{Attribution, Finding, Identity, Observations, Scan};
+use crate::cgroups::{Headroom, StepCgroups};
+use crate::checkpoint::Checkpoint;
+use crate::config::Config;
+use crate::enrich::{Details, Enricher};
+use crate::log;
+use crate::sinks::Sinks;
+use crate::sources::counters::Counters;
+use crate::sources::kmsg::{Batch, Interest, Kmsg, Position};
+use crate::sources::location::Locator;
+use crate::sources::oomkilled::OomKilledFile;
+use crate::step::{Counter, Event, Request, Step};
+use oomparse::SlurmPath;
+use oomparse::cgroup::Version;
+use std::path::Path;
+use std::time::Instant;
+
+/// The kernel gives its initial pid namespace this fixed inode number.
+const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
+
+/// Why every source is to be read, also if the log has no kill. The strongest reason comes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    Routine,
+    CounterRose,
+    /// Whatever is undecided must be decided now.
+    LastChance,
+}
+
+/// The first half of a scan.
+#[derive(Debug)]
+pub struct LogRead {
+    began: Instant,
+    reason: Option<Reason>,
+    batch: Batch,
+}
+
+/// What a scan came upon.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outcome {
+    /// The log's kills, whoever's they are.
+    pub logged: usize,
+    pub reported: usize,
+}
+
+#[derive(Debug)]
+pub struct Pipeline {
+    step: Step,
+    request: Request,
+    pids_match: bool,
+    wants_counters: bool,
+    cgroups: Option<StepCgroups>,
+    kmsg: Option<Kmsg>,
+    counters: Option<Counters>,
+    oomkilled: Option<OomKilledFile>,
+    attribution: Attribution<Details>,
+    pub sinks: Sinks,
+    requested: Option<Reason>,
+    is_log_behind: bool,
+}
+
+impl Pipeline {
+    pub fn new(config: &Config, step: Step, log: Option<Position>) -> Self {
+        let pids_match = match std::fs::read_link("/proc/self/ns/pid") {
+            Ok(namespace) => namespace == Path::new(INITIAL_PID_NAMESPACE),
+            // Kernels from before pid namespaces were visible have no such link.
+            Err(_) => Path::new("/proc/self").exists(),
+        };
+        let identity = Identity { uid: step.uid, stepd_pid: step.stepd_pid, pids_match };
+        let oomkilled = step.container.map(|id| OomKilledFile::new(config.oomkilled.clone(), id));
+        Self {
+            attribution: Attribution::new(identity, log.is_some() && oomkilled.is_some()),
+            sinks: Sinks::new(config, &step),
+            step,
+            request: Request::default(),
+            pids_match,
+            wants_counters: config.sources.counters,
+            cgroups: None,
+            kmsg: log.map(Kmsg::new),
+            counters: None,
+            oomkilled,
+            requested: None,
+            is_log_behind: false,
+        }
+    }
+
+    pub fn learn(&mut self, event: Event) {
+        match event {
+            Event::Request { request } => self.request = request,
+            Event::Cgroups { hierarchy, step, leaf } => {
+                self.cgroups = Some(StepCgroups::new(hierarchy.clone(), step.cgroup.clone(), leaf));
+                self.counters = self.wants_counters.then(|| Counters::new(hierarchy, step));
+            }
+            Event::TaskStarted { id, pid, counter } => self.start_task(id, pid, counter),
+            Event::TaskEnded { id, pid, by_sigkill } => {
+                self.attribution.task_ended(id, pid, by_sigkill, Instant::now());
+                let counter = self.counters.as_mut().zip(self.attribution.cgroup_of_task(pid));
+                if counter.and_then(|(counters, cgroup)| counters.has_risen(cgroup)) == Some(true) {
+                    self.request_scan(Reason::CounterRose);
+                } else if by_sigkill || self.oomkilled.is_some() {
+                    self.request_scan(Reason::Routine);
+                }
+            }
+        }
+    }
+
+    fn start_task(&mut self, id: u32, pid: u32, counter: Option<Counter>) {
+        let mut cgroup = None;
+        let mut owns_cgroup = self.step.task_count == 1;
+        if let Some((cgroups, counter)) = self.cgroups.as_mut().zip(counter) {
+            let id = cgroups.add(&counter.cgroup);
+            cgroup = Some(id);
+            owns_cgroup |= SlurmPath::parse(&counter.cgroup).is_some_and(|it| it.task.is_some());
+            if let Some(counters) = &mut self.counters {
+                counters.add(id, counter);
+            }
+        }
+        self.attribution.task_started(id, pid, cgroup, owns_cgroup);
+    }
+
+    pub fn request_scan(&mut self, reason: Reason) {
+        self.requested = self.requested.max(Some(reason));
+    }
+
+    pub fn requested_scan(&self) -> Option<Reason> {
+        self.requested
+    }
+
+    /// When the next scan is due, whatever the log has. `None` if nothing is undecided.
+    pub fn deadline(&self) -> Option<Instant> {
+        if self.requested.is_some() { Some(Instant::now()) } else { self.attribution.deadline() }
+    }
+
+    pub fn is_decided(&self) -> bool {
+        self.deadline().is_none() && !self.is_log_behind
+    }
+
+    pub fn is_log_behind(&self) -> bool {
+        self.is_log_behind
+    }
+
+    pub fn read_log(&mut self) -> LogRead {
+        let began = Instant::now();
+        if self.attribution.deadline().is_some_and(|deadline| deadline <= began) {
+            self.request_scan(Reason::Routine);
+        }
+        let reason = self.requested.take();
+        let read = self.kmsg.as_mut().map(|kmsg| kmsg.read(reason.is_some()));
+        let batch = read.unwrap_or(Ok(Batch::default())).unwrap_or_else(|error| {
+            log::info(&format!("no longer reading /dev/kmsg: {error}"));
+            self.kmsg = None;
+            Batch { has_gap: true, ..Batch::default() }
+        });
+        self.is_log_behind = batch.is_partial;
+        LogRead { began, reason, batch }
+    }
+
+    /// Queues each new victim in the sinks. Nothing goes out before they are told to `send`.
+    pub fn scan(&mut self, LogRead { began, reason, batch }: LogRead) -> Outcome {
+        let mut outcome = Outcome { logged: batch.entries.len(), reported: 0 };
+        // Also after a kill that looks foreign: in a cgroup namespace the log has other paths than we do.
+        if reason.is_none() && batch.entries.is_empty() && !batch.has_gap {
+            return outcome;
+        }
+        let observations = self.observe(began, reason == Some(Reason::LastChance), batch);
+        let enricher = Enricher::new(&self.step, self.request, self.cgroups.as_ref());
+        self.attribution.weigh(observations, &mut |finding| match finding {
+            Finding::Kill(kill) => {
+                outcome.reported += 1;
+                self.sinks.add_victim(&enricher.victim(kill));
+            }
+            Finding::Spread(shares) => self.sinks.add_spread(&shares),
+        });
+        outcome
+    }
+
+    fn observe(&mut self, began: Instant, is_last: bool, batch: Batch) -> Observations<Details> {
+        let cgroups = self.cgroups.as_ref();
+        let may_ask_proc = self.pids_match && self.counters.is_some();
+        let locator = Locator { step: &self.step, cgroups, may_ask_proc };
+        let logged = batch.entries.into_iter().filter_map(|entry| locator.locate(entry)).collect();
+        let listed = match &mut self.oomkilled {
+            // The log comes first, since it knows more of each victim.
+            Some(file) if !batch.is_partial || is_last => file.read(),
+            _ => Vec::new(),
+        };
+        let counters = self.counters.as_mut().map(Counters::read).unwrap_or_default();
+        let has_risen = counters.rises.iter().any(|rise| rise.is_ok_and(|rise| rise > 0));
+        let scan = Scan {
+            began,
+            ended: Instant::now(),
+            has_gap: batch.has_gap,
+            is_caught_up: !batch.is_partial,
+            details_may_come: self.kmsg.is_some() || self.oomkilled.is_some(),
+            may_be_group: has_risen && cgroups.is_some_and(StepCgroups::may_have_died_as_a_group),
+            is_last,
+        };
+        Observations { logged, listed, counters, scan }
+    }
+
+    pub fn log_interest(&self, now: Instant) -> Option<Interest<'_>> {
+        self.kmsg.as_ref().map(|kmsg| kmsg.interest(now))
+    }
+
+    /// The step's cgroups, if their counters are a source.
+    pub fn counted_cgroups(&self) -> Option<&StepCgroups> {
+        self.counters.as_ref().and(self.cgroups.as_ref())
+    }
+
+    /// Whether `counters_stand_still` proves that the log has no kill of the step's.
+    pub fn counters_see_every_kill(&self) -> bool {
+        let is_whole = |StepCgroups { hierarchy, step, .. }: &StepCgroups| {
+            hierarchy.version == Version::V1 || hierarchy.counts_descendants(step)
+        };
+        self.attribution.counts_every_task() && self.counted_cgroups().is_some_and(is_whole)
+    }
+
+    pub fn counters_stand_still(&self) -> bool {
+        self.counters.as_ref().is_some_and(Counters::stand_still)
+    }
+
+    /// Leaves the log unread up to `later`, which then holds the old position.
+    pub fn skip_log_to(&mut self, later: &mut Position) {
+        if let Some(kmsg) = &mut self.kmsg {
+            kmsg.skip_to(later);
+        }
+    }
+
+    pub fn headroom(&self) -> Headroom {
+        self.cgroups.as_ref().map_or(Headroom::Ample, StepCgroups::headroom)
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        let listed = self.oomkilled.iter().flat_map(|file| &file.seen);
+        Checkpoint {
+            next_sequence: self.kmsg.as_ref().and_then(|kmsg| kmsg.next_sequence),
+            listed: listed.map(|(&line, &count)| (line, count)).collect(),
+            attribution: self.attribution.progress(),
+            sinks: self.sinks.progress(),
+        }
+    }
+
+    /// Goes on from another's checkpoint. Call it after the step's events so far, and before any scan.
+    pub fn resume(&mut self, checkpoint: Checkpoint) {
+        if let Some(kmsg) = &mut self.kmsg {
+            kmsg.next_sequence = checkpoint.next_sequence;
+        }
+        if let Some(file) = &mut self.oomkilled {
+            file.seen = checkpoint.listed.into_iter().collect();
+        }
+        self.attribution.resume(checkpoint.attribution, Instant::now());
+        self.sinks.resume(checkpoint.sinks);
+    }
+}

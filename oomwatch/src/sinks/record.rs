@@ -1,0 +1,97 @@
+//! Gets records to their file through a thread, since a disk may never answer.
+
+use super::record_file;
+use crate::log;
+use crate::threads::Worker;
+use oomreport::Record;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+
+/// Per step and node, so that a job cannot fill the disk.
+const MAX_RECORDS: u64 = 20_000;
+/// What may wait for a slow disk.
+const MAX_WAITING_BYTES: usize = 8 << 20;
+/// So many records that cannot be written go to slurmd's log in their place.
+const MAX_SALVAGED: usize = 8;
+
+/// Lines that were not written, and why.
+type Failure = (String, std::io::Error);
+
+#[derive(Debug)]
+pub struct Recorder {
+    path: PathBuf,
+    pub(super) count: u64,
+    waiting: String,
+    worker: Worker<Option<Failure>>,
+    lost: usize,
+    salvaged: usize,
+}
+
+impl Recorder {
+    pub(super) fn new(path: PathBuf) -> Self {
+        let worker = Worker::new("oom-record");
+        Self { path, count: 0, waiting: String::new(), worker, lost: 0, salvaged: 0 }
+    }
+
+    pub(super) fn add(&mut self, record: &Record) {
+        self.count += 1;
+        if self.count == MAX_RECORDS + 1 {
+            log::info(&format!("this step has had {MAX_RECORDS} kills; no more are recorded"));
+        }
+        if self.count <= MAX_RECORDS && self.waiting.len() < MAX_WAITING_BYTES {
+            record.write_json(&mut self.waiting);
+        } else {
+            self.lost += 1;
+        }
+    }
+
+    /// Starts to write what waits, unless the last write is still going on.
+    pub fn advance(&mut self) {
+        self.collect();
+        if !self.worker.is_busy() && !self.waiting.is_empty() {
+            let (path, lines) = (self.path.clone(), std::mem::take(&mut self.waiting));
+            self.worker.start(move || write(&path, lines));
+            self.collect();
+        }
+    }
+
+    /// While a write is going on, this becomes readable when `advance` has more to do.
+    pub fn busy_signal(&self) -> Option<BorrowedFd<'_>> {
+        self.worker.busy_signal()
+    }
+
+    fn collect(&mut self) {
+        if let Some((lines, error)) = self.worker.take_result().flatten() {
+            self.salvage(&lines, &error.to_string());
+        }
+    }
+
+    fn salvage(&mut self, lines: &str, reason: &str) {
+        self.lost += lines.lines().count();
+        for line in lines.lines().take(MAX_SALVAGED - self.salvaged) {
+            self.salvaged += 1;
+            log::info(&format!("cannot append to {}: {reason}: {line}", self.path.display()));
+        }
+    }
+
+    /// A write that is still going on is left behind.
+    pub(super) fn close(mut self) {
+        self.collect();
+        if self.worker.is_busy() {
+            log::info(&format!("{} does not answer; records may be lost", self.path.display()));
+        }
+        let waiting = std::mem::take(&mut self.waiting);
+        self.salvage(&waiting, "the step has ended");
+        if self.lost > 0 {
+            log::info(&format!(
+                "{} records were not written to {}",
+                self.lost,
+                self.path.display()
+            ));
+        }
+    }
+}
+
+fn write(path: &Path, lines: String) -> Option<Failure> {
+    record_file::append(path, lines.as_bytes()).err().map(|error| (lines, error))
+}

@@ -1,0 +1,83 @@
+//! What Slurm says of the step, and what the hooks learn of it later.
+
+use crate::cgroups::Hierarchy;
+use crate::protocol::{wire_enum, wire_struct};
+use oomparse::SlurmPath;
+use oomreport::MemoryOption;
+
+pub const EXTERN: &str = "extern";
+
+#[derive(Clone, Debug, Default)]
+pub struct Step {
+    pub job: u32,
+    /// A number, `batch`, `extern` or `interactive`.
+    pub name: String,
+    pub uid: u32,
+    pub node: String,
+    pub task_count: u32,
+    pub allocated_kb: Option<u64>,
+    pub stepd_pid: u32,
+    /// Its job container, if `/proc/oomkilled` is to be read.
+    pub container: Option<u64>,
+}
+wire_struct!(Step { job, name, uid, node, task_count, allocated_kb, stepd_pid, container });
+
+/// What the job's environment says. Its user controls that, so it only ever shapes the wording.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Request {
+    pub option: Option<MemoryOption>,
+    pub has_gpus: bool,
+}
+wire_struct!(Request { option, has_gpus });
+
+/// A cgroup of the step, with the value of its `oom_kill` counter before any task ran in it.
+#[derive(Clone, Debug)]
+pub struct Counter {
+    pub cgroup: Vec<u8>,
+    pub start: u64,
+}
+wire_struct!(Counter { cgroup, start });
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Request {
+        request: Request,
+    },
+    /// The step's cgroups exist. `leaf` is that of its first process.
+    Cgroups {
+        hierarchy: Hierarchy,
+        step: Counter,
+        leaf: Vec<u8>,
+    },
+    /// `counter` is `None` if the task is in no cgroup of the step's.
+    TaskStarted {
+        id: u32,
+        pid: u32,
+        counter: Option<Counter>,
+    },
+    TaskEnded {
+        id: u32,
+        pid: u32,
+        by_sigkill: bool,
+    },
+}
+wire_enum!(Event {
+    0 => Request { request },
+    1 => Cgroups { hierarchy, step, leaf },
+    2 => TaskStarted { id, pid, counter },
+    3 => TaskEnded { id, pid, by_sigkill }
+});
+
+impl Step {
+    /// The extern step holds adopted processes. It has no tasks, and no stderr of a user's.
+    pub fn is_extern(&self) -> bool {
+        self.name == EXTERN
+    }
+
+    /// The step's cgroup, given that of one of its processes. `None` if Slurm made none for it.
+    pub fn cgroup_in<'a>(&self, path: &'a [u8]) -> Option<&'a [u8]> {
+        let path = SlurmPath::parse(path)?;
+        let name = path.step?.split('+').next()?;
+        path.step_cgroup.filter(|_| name == self.name && path.job.is_none_or(|job| job == self.job))
+    }
+}

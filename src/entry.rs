@@ -1,0 +1,68 @@
+//! What the library exports. Outside slurmstepd, no hook does anything.
+
+use crate::session;
+use crate::slurm::{SLURM_VERSION, Spank, log, spank_t};
+use oomwatch::threads::survive;
+use std::ffi::{CStr, c_char, c_int};
+
+#[unsafe(export_name = "plugin_name")]
+static NAME: [u8; 11] = *b"oom-detect\0";
+#[unsafe(export_name = "plugin_type")]
+static TYPE: [u8; 6] = *b"spank\0";
+#[unsafe(export_name = "plugin_version")]
+static SLURM_RELEASE: u32 = SLURM_VERSION;
+#[unsafe(export_name = "spank_plugin_version")]
+static VERSION: u32 = 1;
+
+/// Runs a hook, in slurmstepd only. The result is always 0, since a failure can drain the node.
+fn run(handle: spank_t, hook: impl FnOnce(&Spank)) -> c_int {
+    // SAFETY: Slurm passed the handle to the running hook, and `spank` ends with that call.
+    let spank = unsafe { Spank::new(handle) };
+    if spank.is_remote() {
+        if !survive(|| hook(&spank)) {
+            survive(session::recover_from_a_lost_call);
+        }
+        oomwatch::log::deliver(|entry| {
+            log::write(entry);
+            true
+        });
+    }
+    0
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn slurm_spank_init(
+    handle: spank_t,
+    argc: c_int,
+    argv: *const *const c_char,
+) -> c_int {
+    run(handle, |spank| {
+        let count = if argv.is_null() { 0 } else { argc.try_into().unwrap_or(0) };
+        // SAFETY: Slurm passes `argc` strings from plugstack.conf, which outlive the call.
+        let argument = |index| unsafe { CStr::from_ptr(*argv.add(index)) }.to_bytes().to_vec();
+        session::init(spank, (0..count).map(argument).collect());
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn slurm_spank_task_post_fork(
+    handle: spank_t,
+    _: c_int,
+    _: *const *const c_char,
+) -> c_int {
+    run(handle, session::task_post_fork)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn slurm_spank_task_exit(
+    handle: spank_t,
+    _: c_int,
+    _: *const *const c_char,
+) -> c_int {
+    run(handle, session::task_exit)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn slurm_spank_exit(handle: spank_t, _: c_int, _: *const *const c_char) -> c_int {
+    run(handle, |_| session::exit())
+}

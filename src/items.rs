@@ -1,0 +1,57 @@
+//! Asks Slurm about the step and its tasks.
+
+use crate::slurm::Spank;
+use oomparse::Printable;
+use oomreport::MemoryOption;
+use oomwatch::step::{EXTERN, Request, Step};
+use std::ffi::CStr;
+use std::os::unix::ffi::OsStrExt;
+
+pub struct Task {
+    pub id: u32,
+    pub pid: u32,
+}
+
+pub fn step(spank: &Spank) -> Option<Step> {
+    // This is slurmstepd's own environment, not the job's.
+    let node = std::env::var_os("SLURMD_NODENAME").or_else(|| nix::unistd::gethostname().ok());
+    let allocated_mb = spank.job_memory_mb().filter(|&mb| mb > 0);
+    Some(Step {
+        job: spank.job_id()?,
+        name: match spank.step_id()? {
+            0xffff_fffa => "interactive".into(),
+            0xffff_fffb => "batch".into(),
+            0xffff_fffc => EXTERN.into(),
+            number => number.to_string(),
+        },
+        uid: spank.job_uid()?,
+        node: node.map_or("?".into(), |name| Printable::new(name.as_bytes()).to_string()),
+        task_count: spank.local_task_count().unwrap_or(0),
+        allocated_kb: allocated_mb.and_then(|mb| mb.checked_mul(1024)),
+        stepd_pid: std::process::id(),
+        container: None,
+    })
+}
+
+pub fn request(spank: &Spank, step: &Step) -> Request {
+    let mb = |name: &CStr| spank.job_variable(name)?.parse().ok();
+    let is_set = |name| spank.job_variable(name).is_some_and(|value| !value.is_empty());
+    // An srun step inherits SLURM_JOB_GPUS from its script, with or without the GPUs.
+    let is_srun = step.name.starts_with(char::is_numeric);
+    Request {
+        option: (mb(c"SLURM_MEM_PER_GPU").map(MemoryOption::PerGpu))
+            .or_else(|| mb(c"SLURM_MEM_PER_CPU").map(MemoryOption::PerCpu))
+            .or_else(|| mb(c"SLURM_MEM_PER_NODE").map(MemoryOption::PerNode)),
+        has_gpus: is_set(c"SLURM_STEP_GPUS") || (!is_srun && is_set(c"SLURM_JOB_GPUS")),
+    }
+}
+
+pub fn task(spank: &Spank) -> Option<Task> {
+    Some(Task { id: spank.task_global_id()?, pid: spank.task_pid()?.try_into().ok()? })
+}
+
+/// Also true if Slurm does not say how the task ended.
+pub fn may_have_died_of_sigkill(spank: &Spank) -> bool {
+    let is_sigkill = |status| libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGKILL;
+    spank.task_exit_status().is_none_or(is_sigkill)
+}

@@ -1,0 +1,140 @@
+//! What each hook does, from init to exit.
+//!
+//! Under `contain_spank` the task hooks run in a short-lived process that shares our memory but not
+//! our descriptors. So whatever stays open is opened in init.
+
+mod monitor;
+mod reporter;
+mod standalone;
+
+use crate::slurm::{Spank, log};
+use crate::{items, libjob};
+use oomwatch::cgroups::{self, Hierarchy};
+use oomwatch::config::{Config, DEFAULT_OOMKILLED};
+use oomwatch::fault;
+use oomwatch::protocol::SyncKind;
+use oomwatch::step::{Counter, Event, Step};
+use oomwatch::threads::lock;
+use reporter::Reporter;
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Mutex;
+
+static SESSION: Mutex<Option<Session>> = Mutex::new(None);
+
+struct Session {
+    step: Step,
+    reporter: Reporter,
+    hierarchy: Option<Hierarchy>,
+    running_pids: BTreeSet<u32>,
+    has_seen_a_task: bool,
+}
+
+pub fn init(spank: &Spank, arguments: Vec<Vec<u8>>) {
+    fault::panic_if("init");
+    let mut session = lock(&SESSION);
+    if session.is_some() {
+        return log::error("listed twice in plugstack.conf; only the first line counts");
+    }
+    let Some(mut step) = items::step(spank) else {
+        return log::error("Slurm does not say which step this is; no kill will be reported");
+    };
+    let (config, complaints) = Config::parse(arguments.iter().map(Vec::as_slice), &step.node);
+    complaints.iter().for_each(|complaint| log::error(complaint));
+    if config.sources.oomkilled {
+        step.container = job_container(&config.oomkilled);
+    }
+    *session = Some(Session {
+        reporter: Reporter::start(config, arguments, &step),
+        step,
+        hierarchy: None,
+        running_pids: BTreeSet::new(),
+        has_seen_a_task: false,
+    });
+}
+
+pub fn task_post_fork(spank: &Spank) {
+    fault::panic_if("task_post_fork");
+    let mut session = lock(&SESSION);
+    let Some(session) = session.as_mut() else { return };
+    if session.step.is_extern() {
+        session.counter_of("self");
+        // This step's slurmstepd reaps no child but its own, and the answer lets us reap ours.
+        return session.reporter.sync(SyncKind::Scan);
+    }
+    session.at_the_first_task(spank);
+    if let Some(items::Task { id, pid }) = items::task(spank) {
+        let counter = session.counter_of(pid);
+        session.running_pids.insert(pid);
+        session.reporter.post(Event::TaskStarted { id, pid, counter });
+    }
+}
+
+pub fn task_exit(spank: &Spank) {
+    fault::panic_if("task_exit");
+    let mut session = lock(&SESSION);
+    let Some(session) = session.as_mut() else { return };
+    let Some(items::Task { id, pid }) = items::task(spank) else { return };
+    session.at_the_first_task(spank);
+    session.running_pids.remove(&pid);
+    session.reporter.task_ended(id, pid, items::may_have_died_of_sigkill(spank));
+    // After the last task, Slurm closes the user's stderr.
+    if session.running_pids.is_empty() {
+        session.reporter.sync(SyncKind::Flush);
+    }
+}
+
+pub fn exit() {
+    fault::panic_if("exit");
+    if let Some(mut session) = lock(&SESSION).take() {
+        session.reporter.sync(SyncKind::Stop);
+    }
+}
+
+/// A monitor that has not heard of a task can misjudge a line. The hooks judge it after its exit.
+pub fn recover_from_a_lost_call() {
+    if let Some(session) = lock(&SESSION).as_mut() {
+        session.reporter.dismiss_monitor();
+    }
+}
+
+fn job_container(list: &Path) -> Option<u64> {
+    // Most nodes lack the file, and they are spared the search for the library.
+    let container = if list == Path::new(DEFAULT_OOMKILLED) && !list.exists() {
+        Err("this kernel has none")
+    } else {
+        libjob::own_container()
+    };
+    let explain =
+        |reason| oomwatch::log::verbose(&format!("not using {}: {reason}", list.display()));
+    container.map_err(explain).ok()
+}
+
+impl Session {
+    /// By now the job's environment is complete, and descriptor 2 is the user's stderr.
+    fn at_the_first_task(&mut self, spank: &Spank) {
+        if !self.has_seen_a_task {
+            self.has_seen_a_task = true;
+            self.reporter.post(Event::Request { request: items::request(spank, &self.step) });
+            self.reporter.hand_over_stderr();
+        }
+    }
+
+    /// A process's counter, if it is in this step's cgroup. Any other can hold other jobs too.
+    fn counter_of(&mut self, process: impl Display) -> Option<Counter> {
+        let (version, leaf) = cgroups::of_process(process).ok()?;
+        let step = self.step.cgroup_in(&leaf)?;
+        let counter = |hierarchy: &Hierarchy, cgroup: &[u8]| Counter {
+            cgroup: cgroup.into(),
+            start: hierarchy.kills(cgroup).unwrap_or(0),
+        };
+        if self.hierarchy.is_none() {
+            let hierarchy = Hierarchy::find(version, step);
+            let step = counter(&hierarchy, step);
+            self.hierarchy = Some(hierarchy.clone());
+            self.reporter.post(Event::Cgroups { hierarchy, step, leaf: leaf.clone() });
+        }
+        self.hierarchy.as_ref().map(|hierarchy| counter(hierarchy, &leaf))
+    }
+}

@@ -1,0 +1,184 @@
+//! The hooks' end of the monitor. Every wait here has a limit.
+
+use crate::slurm::{SLURM_VERSION, log};
+use nix::errno::Errno;
+use nix::poll::PollFlags;
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
+use oomwatch::checkpoint::{Checkpoint, CheckpointFile};
+use oomwatch::log::MAX_TEXT_BYTES;
+use oomwatch::protocol::{Channel, FromMonitor, Received, SyncKind, ToMonitor, VERSION};
+use oomwatch::sources::kmsg::Position;
+use oomwatch::step::{Event, Step};
+use oomwatch::wait;
+use std::fs::OpenOptions;
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+/// A monitor that takes longer to read a message, to flush or to stop is killed.
+const PATIENCE: Duration = Duration::from_millis(800);
+/// A scan's answer only puts our lines before Slurm's. A monitor that is late with it may be just slow.
+const SCAN_PATIENCE: Duration = Duration::from_millis(200);
+const DEATH_PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Failure {
+    Ended,
+    Silent,
+    Garbled,
+    Unreachable(Errno),
+    Dismissed,
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Ended => write!(out, "has ended"),
+            Self::Silent => write!(out, "does not answer"),
+            Self::Garbled => write!(out, "speaks another protocol"),
+            Self::Unreachable(error) => write!(out, "cannot be reached ({error})"),
+            Self::Dismissed => write!(out, "has missed a hook"),
+        }
+    }
+}
+
+pub struct Monitor {
+    channel: Channel,
+    checkpoint: CheckpointFile,
+    /// The pid of its first stage, and the process group of both. While the socket is open, one of them
+    /// lives, and so the kernel gives this number to no other process.
+    group: Pid,
+    requests: u64,
+    answered: u64,
+}
+
+impl Monitor {
+    /// Does not wait for it: the socket holds our messages until it reads them.
+    pub fn start(
+        path: &Path,
+        arguments: Vec<Vec<u8>>,
+        step: &Step,
+        log: Option<Position>,
+    ) -> io::Result<Self> {
+        let (channel, other_end) = Channel::pair()?;
+        let checkpoint = CheckpointFile::create()?;
+        let mut descriptors = vec![checkpoint.as_fd()];
+        descriptors.extend(log.as_ref().map(|log| log.file.as_fd()));
+        let start =
+            ToMonitor::Start { arguments, step: step.clone(), slurm_version: SLURM_VERSION };
+        channel.send(&start, &descriptors)?;
+
+        let first_stage = Command::new(path)
+            .args(["launch", VERSION, &format!("{}.{}", step.job, step.name)])
+            .stdin(other_end)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0)
+            .spawn()?;
+        let group = Pid::from_raw(first_stage.id().cast_signed());
+        Ok(Self { channel, checkpoint, group, requests: 0, answered: 0 })
+    }
+
+    pub fn post(&mut self, event: Event) -> Result<(), Failure> {
+        let is_exit = matches!(event, Event::TaskEnded { .. });
+        self.send(&ToMonitor::Event { event }, &[])?;
+        if is_exit { self.receive() } else { Ok(()) }
+    }
+
+    /// Slurm waits until nobody has its pipe or terminal open for writing. So the monitor gets those as
+    /// a mere path, which holds up nothing, whatever becomes of the monitor or the launch.
+    pub fn hand_over_stderr(&mut self) -> Result<(), Failure> {
+        const STDERR: &str = "/proc/self/fd/2";
+        let stderr = io::stderr();
+        let is_pipe = |link: &Path| link.as_os_str().as_encoded_bytes().starts_with(b"pipe:");
+        if stderr.is_terminal() || std::fs::read_link(STDERR).is_ok_and(|link| is_pipe(&link)) {
+            let path = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(STDERR);
+            let path = path.map_err(|_| Failure::Unreachable(Errno::last()))?;
+            self.send(&ToMonitor::Stderr {}, &[path.as_fd()])
+        } else {
+            self.send(&ToMonitor::Stderr {}, &[stderr.as_fd()])
+        }
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.answered == self.requests
+    }
+
+    pub fn sync(&mut self, kind: SyncKind) -> Result<(), Failure> {
+        let patience = match kind {
+            SyncKind::Scan if self.has_answered() => SCAN_PATIENCE,
+            SyncKind::Scan => return Ok(()),
+            SyncKind::Flush | SyncKind::Stop => PATIENCE,
+        };
+        let limit = Instant::now() + patience;
+        self.requests += 1;
+        self.send(&ToMonitor::Sync { number: self.requests, kind }, &[])?;
+        while !self.has_answered() && Instant::now() < limit {
+            wait::until([(self.channel.as_fd(), PollFlags::POLLIN)], Some(limit));
+            match self.receive() {
+                // It ends as soon as it has answered a stop.
+                Err(Failure::Ended) if kind == SyncKind::Stop && self.has_answered() => {
+                    return Ok(());
+                }
+                received => received?,
+            }
+        }
+        if !self.has_answered() && kind != SyncKind::Scan {
+            return Err(Failure::Silent);
+        }
+        if kind != SyncKind::Stop {
+            // Usually slurmstepd has reaped it, or will.
+            let _ = waitpid(self.group, Some(WaitPidFlag::WNOHANG));
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, message: &ToMonitor, descriptors: &[BorrowedFd<'_>]) -> Result<(), Failure> {
+        let limit = Instant::now() + PATIENCE;
+        loop {
+            match self.channel.send(message, descriptors) {
+                Ok(()) => return Ok(()),
+                Err(Errno::EAGAIN | Errno::EINTR) if Instant::now() < limit => {
+                    wait::until([(self.channel.as_fd(), PollFlags::POLLOUT)], Some(limit));
+                }
+                Err(Errno::EAGAIN | Errno::EINTR) => return Err(Failure::Silent),
+                Err(Errno::EPIPE | Errno::ECONNRESET) => return Err(Failure::Ended),
+                Err(error) => return Err(Failure::Unreachable(error)),
+            }
+        }
+    }
+
+    /// Takes in answers, and passes the monitor's messages on to slurmd's log.
+    fn receive(&mut self) -> Result<(), Failure> {
+        let mut buffer = [0; MAX_TEXT_BYTES + 64];
+        loop {
+            match self.channel.receive(&mut buffer) {
+                Received::Message(FromMonitor::Log { entry }, _) => log::write(&entry),
+                Received::Message(FromMonitor::Synced { number }, _) => self.answered = number,
+                Received::Nothing => return Ok(()),
+                Received::Closed => return Err(Failure::Ended),
+                Received::Garbled => return Err(Failure::Garbled),
+            }
+        }
+    }
+
+    /// Makes sure that it reports nothing more, and returns how far it got.
+    pub fn kill(mut self) -> Option<Checkpoint> {
+        // With no events asked for, poll waits for the other end to close.
+        let closes_by =
+            |time| wait::until([(self.channel.as_fd(), PollFlags::empty())], Some(time));
+        if !closes_by(Instant::now()).any() {
+            let _ = killpg(self.group, Signal::SIGKILL);
+            // A thread that is stuck in the kernel keeps the socket open, and can start nothing new.
+            closes_by(Instant::now() + DEATH_PATIENCE);
+        }
+        let _ = self.receive();
+        self.checkpoint.load()
+    }
+}

@@ -1,0 +1,91 @@
+//! Does the plugin cost a job a second process? Paired runs with huge pages on, for `make soak`.
+//!
+//! Each script prints a line `WAY lost N` per run: how many innocent processes did not live to its end.
+
+use crate::guest::cell;
+use crate::judge::Run;
+
+const WAYS: [&str; 3] = ["no_plugin", "plugin", "library_alone"];
+
+/// Two jobs of each way run side by side. The order in which they start turns with each round.
+const NEIGHBOURS: &str = r#"measure_harm; ways=(no_plugin plugin library_alone)
+    has_lines() { (($(wc -l <ready) >= $1)); }
+    for ((round = 0; round < RUNS / 2; round++)); do
+        install -m 666 /dev/null ready; exec 5>grow 6>over; flock 5; flock 6; jobs=()
+        for turn in 0 1 2; do
+            way=${ways[(round + turn) % 3]}; $way
+            for twin in a b; do
+                as alice timeout -k 5 90 srun -n4 --mem=100 neighbour >out-$way-$twin 2>/dev/null 5>&- 6>&- & jobs+=($!)
+            done
+            await has_lines $((8 * (turn + 1)))
+        done
+        busy CONT; (limit $BASHPID 8M; HOG_NAME=stranger exec hog 20); sleep 1.4
+        flock -u 5; await eval '! pgrep -x grower >/dev/null'; sleep 0.5
+        flock -u 6; busy STOP; wait "${jobs[@]}"
+        for out in out-*; do way=${out#out-}; echo ${way%-?} lost $((3 - $(grep -c intact $out))); done
+    done 2>/dev/null"#;
+
+/// Goes on until each way has had its 1,000 kills, also if a parent dies early.
+const STORMS: &str = r#"measure_harm; declare -A kills; busy CONT
+    while ((kills[no_plugin] < 1000 || kills[plugin] < 1000 || kills[library_alone] < 1000)); do
+        for way in no_plugin plugin library_alone; do
+            $way; before=$(wc -l </scene/roll)
+            as alice timeout -k 5 200 srun --mem=30 sh -c 'head -c 23M /dev/zero >/dev/shm/ballast; exec hog-storm 170' >out 2>/dev/null
+            idle; rm /dev/shm/ballast; ((kills[$way] += $(wc -l </scene/roll) - before))
+            echo $way lost $((1 - $(grep -c intact out)))
+        done
+    done"#;
+
+/// `innocent` is the name of the processes that should have lived.
+fn compare(run: &Run, innocent: &str, least_runs: usize) {
+    let [without, with, alone] = WAYS.map(|way| {
+        let start = format!("{way} lost ");
+        let losses = run.stdout.lines().filter_map(|line| line.strip_prefix(&start)?.parse().ok());
+        let losses: Vec<usize> = losses.collect();
+        assert!(losses.len() >= least_runs, "{way} had {} runs", losses.len());
+        eprint!(
+            "\n  {way}: {} second victims in {} runs",
+            losses.iter().sum::<usize>(),
+            losses.len()
+        );
+        losses.iter().sum::<usize>()
+    });
+    let by_kernel = run.victims.iter().filter(|it| it.line.contains(&format!(" ({innocent}) ")));
+    let invoked_by = |name| run.invokers.iter().filter(|it| it.starts_with(name)).count();
+    eprintln!(
+        "\n  of {} kills, slurmstepd invoked {} and our processes and threads {}",
+        run.victims.len(),
+        invoked_by("slurmstepd"),
+        invoked_by("oom-")
+    );
+    assert!(by_kernel.count() <= without + with + alone, "a victim is not accounted for");
+    assert!(run.invokers.len() >= run.victims.len(), "the trace lacks kills");
+    assert_eq!(invoked_by("oom-"), 0, "a process of ours invoked the killer");
+    assert!(with <= without, "more second victims with the plugin");
+    assert!(alone <= without, "more second victims with the library alone");
+}
+
+fn runs_each_way() -> usize {
+    let usual = if cell().starts_with("22.05") { 40 } else { 100 };
+    std::env::var("RUNS").map_or(usual, |runs| runs.parse().unwrap())
+}
+
+scene!(
+    neighbours,
+    seconds = 7200,
+    NEIGHBOURS.replace("RUNS", &runs_each_way().to_string()),
+    |run| {
+        compare(&run, "innocent", runs_each_way());
+        let recorded = run.records.iter().filter(|record| record["task"] == 3).count();
+        assert_eq!(
+            recorded,
+            2 * runs_each_way(),
+            "each grower of a job with the plugin has its record"
+        );
+    }
+);
+
+scene!(storms, seconds = 7200, STORMS, |run| {
+    compare(&run, "storm-parent", 6);
+    assert!(run.records.len() >= 2000);
+});
