@@ -52,9 +52,9 @@ matrix:
 
 soak:
 	@tools/need rust $(GUEST)
-	CELL=26.05-contain $(SCENES) soak::
 	CELL=26.05 $(SCENES) harm::
 	CELL=22.05-v1 $(SCENES) harm::
+	CELL=26.05-contain $(SCENES) soak::
 
 bench:
 	@tools/need rust $(GUEST) ripgrep time

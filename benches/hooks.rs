@@ -16,7 +16,7 @@ use std::path::Path;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
-use stepd::Stepd;
+use stepd::{Stepd, threads};
 
 const ARGUMENTS: &str = "do_syslog max_reports=1000";
 
@@ -41,13 +41,13 @@ fn step(node: &Node, plugin: &Path, tasks: u32) -> [Duration; 3] {
 }
 
 /// The sum of a number in one of each thread's files.
-fn sum(stepd: &Stepd<'_>, file: &str, key: &str) -> u64 {
+fn sum(pid: u32, file: &str, key: &str) -> u64 {
     let value = |line: &str| line.strip_prefix(key)?.split_whitespace().next()?.parse::<u64>().ok();
-    stepd.threads(file).iter().filter_map(|text| text.lines().find_map(value)).sum()
+    threads(pid, file).iter().filter_map(|text| text.lines().find_map(value)).sum()
 }
 
-fn private_kb(stepd: &Stepd<'_>) -> u64 {
-    sum(stepd, "status", "RssAnon:") / stepd.threads("comm").len() as u64
+fn private_kb(pid: u32) -> u64 {
+    sum(pid, "status", "RssAnon:") / threads(pid, "comm").len() as u64
 }
 
 fn hooks(plugins: &[(&str, &Path); 3]) {
@@ -74,27 +74,32 @@ fn hooks(plugins: &[(&str, &Path); 3]) {
 fn idleness() {
     let node = Node::new();
     let stepd = Stepd::start(&node, ARGUMENTS);
+    let monitor = stepd.await_monitor();
     sleep(Duration::from_millis(200));
-    let before = sum(&stepd, "status", "voluntary_ctxt_switches:");
+    let before = sum(monitor, "status", "voluntary_ctxt_switches:");
     sleep(Duration::from_secs(5));
     println!(
         "wake-ups in 5 quiet seconds: {}",
-        sum(&stepd, "status", "voluntary_ctxt_switches:") - before
+        sum(monitor, "status", "voluntary_ctxt_switches:") - before
     );
 
-    let (before, start) = (sum(&stepd, "schedstat", ""), Instant::now());
+    let (before, start) = (sum(monitor, "schedstat", ""), Instant::now());
     while start.elapsed() < Duration::from_secs(5) {
         node.log("eth0: link is not ready");
+        // The stand-in log is a file, and never overwrites a record.
+        sleep(Duration::from_micros(1));
     }
-    let share = (sum(&stepd, "schedstat", "") - before) as f64 / start.elapsed().as_nanos() as f64;
+    let share = (sum(monitor, "schedstat", "") - before) as f64 / start.elapsed().as_nanos() as f64;
     println!("share of a core under an endless flood of the log: {:.1}%", share * 100.0);
 }
 
 fn memory(empty: &Path) {
     let node = Node::new();
-    let baseline = private_kb(&host(&node, empty).launch(ARGUMENTS, 64));
+    let baseline = private_kb(host(&node, empty).launch(ARGUMENTS, 64).process.id());
     let stepd = Stepd::new(&node).launch(ARGUMENTS, 64);
-    let quiet = private_kb(&stepd);
+    let (host, monitor) = (stepd.process.id(), stepd.await_monitor());
+    sleep(Duration::from_millis(200));
+    let quiet = private_kb(monitor);
     node.log("memory: usage 102400kB, limit 102400kB, failcnt 9");
     node.log("[  pid  ]   uid  tgid total_vm      rss pgtables_bytes swapents oom_score_adj name");
     (1..=10_000)
@@ -104,9 +109,12 @@ fn memory(empty: &Path) {
     stepd::wait_until("the record", || !node.read("record").is_empty());
     // The allocator gives nothing this small back, so what is there now was the peak.
     println!(
-        "private memory over the empty plugin's: {} KiB, and {} KiB after a report with 10,000 rows",
-        quiet - baseline,
-        private_kb(&stepd) - baseline
+        "private memory of the host, over the empty plugin's: {} KiB",
+        private_kb(host) - baseline
+    );
+    println!(
+        "private memory of the monitor: {quiet} KiB, and {} KiB after a report with 10,000 rows",
+        private_kb(monitor)
     );
     println!("size of the library: {} KiB", built().plugin.metadata().unwrap().len() / 1024);
 }
@@ -115,8 +123,9 @@ fn latency() {
     let mut times: Vec<_> = (0..200)
         .map(|_| {
             let (node, (reader, writer)) = (Node::new(), std::io::pipe().unwrap());
-            let _stepd =
+            let stepd =
                 Stepd::spawn(&node, Stepd::command(), Some(writer.into())).launch(ARGUMENTS, 64);
+            stepd.await_monitor();
             node.raise(&node.task_cgroup(0), 1);
             let start = Instant::now();
             node.log_report(71, &node.task_cgroup(0));

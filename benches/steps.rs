@@ -7,35 +7,57 @@ mod guest;
 #[path = "../tests/cluster/judge.rs"]
 mod judge;
 
-/// Each round runs all three, in an order that turns.
-const LAUNCH: &str = "use() { case $1 in 0) no_plugin;; 1) echo required /opt/guest/lib/empty.so >/etc/slurm/plugstack.conf;; 2) plugin;; esac; }
-    for ((round = 0; round < ROUNDS; round++)); do
-        for turn in 0 1 2; do
-            which=$(((round + turn) % 3)); use $which; idle
-            start=${EPOCHREALTIME/./}; srun -n64 --mem=500 true; took[which]=$((${EPOCHREALTIME/./} - start))
+/// Steps of one allocation, so that no wait for the scheduler is timed. The order turns each round.
+const LAUNCH: &str = r#"salloc -Q --no-shell -n64 --mem=500; job=$(squeue -h -o %i); ways=(no_plugin plugin)
+    for ((round = -1; round < ROUNDS; round++)); do
+        for turn in 0 1; do
+            which=$(((round + turn) & 1)); ${ways[which]}
+            start=${EPOCHREALTIME/./}; srun --jobid=$job -n64 true; took[which]=$((${EPOCHREALTIME/./} - start))
+            pidwait -f '^slurmstepd: \[[0-9s]'
         done
-        echo ${took[@]}
-    done";
+        ((round < 0)) || echo ${took[@]}
+    done; scancel $job"#;
 
-const IDLENESS: &str = r#"watcher() { dirname $(grep -lx oom-detect /proc/$(pgrep -f '^slurmstepd: \[[0-9s]')/task/*/comm); }
-    during() {
+const IDLENESS: &str = r#"during() {
         srun --mem=50 sh -c "touch up; until [ -e over ]; do $2; done" & await test -e up; sleep 2
-        read -r ran _ woke <$(watcher)/schedstat; sleep 10; read -r ran2 _ woke2 <$(watcher)/schedstat
+        stats=/proc/$(monitors)/schedstat
+        read -r ran _ woke <$stats; sleep 10; read -r ran2 _ woke2 <$stats
         echo "$1: $((woke2 - woke)) wake-ups and $(((ran2 - ran) / 1000000)) ms in 10 s"
         touch over; wait; rm up over; idle
     }
     head -c 200M /dev/urandom >big; sync; echo 3 >/proc/sys/vm/drop_caches
     during 'a quiet node' 'sleep 1'
     during 'page cache churning at the limit' 'cat big >/dev/null'
-    plugin sources=counters; during 'a quiet node, counters alone' 'sleep 1'
+    plugin sources=counters
     churn() { srun() { salloc -Q --mem=200 srun "$@"; }; echo 3 >/proc/sys/vm/drop_caches; during "$@"; }
     churn 'page cache churning at the limit, counters alone' 'cat big >/dev/null'"#;
 
-const MEMORY: &str = r#"for setup in no_plugin plugin; do
-        $setup; srun --mem=60 sh -c 'hog 400; sleep 1; touch up; until [ -e over ]; do sleep 0.3; done' 2>/dev/null &
-        await test -e up; echo slurmstepd after a kill, $setup: $(grep RssAnon /proc/$(pgrep -f '^slurmstepd: \[[0-9s]')/status)
-        touch over; wait; rm up over; idle
-    done"#;
+/// The cgroup's statistics, since its usage moves in batches of 256 KiB per processor.
+const MEMORY: &str = r#"for way in no_plugin plugin; do
+        for run in 1 2 3 4 5; do
+            $way; rm -f up; exec 5>over; flock 5
+            srun --mem=60 sh -c 'hog 400; sleep 1; touch up; exec flock -F over true' 2>/dev/null 5>&- &
+            await test -e up; sleep 2.5
+            job=/sys/fs/cgroup$(cut -d: -f3 /proc/$(stepds)/cgroup)/../..
+            awk '/^(anon|kernel|shmem) / { kb += $2 / 1024 } END { print kb }' $job/memory.stat >>$way
+            [[ $way == no_plugin ]] || awk '/^RssAnon/ { print $2 }' /proc/$(monitors)/status >>monitor
+            flock -u 5; wait; idle
+        done
+    done
+    median() { sort -n $1 | sed -n 3p; }
+    echo "charged to a job after a kill: $(median plugin) KiB, and $(median no_plugin) KiB with no plugin"
+    echo "private memory of its monitor: $(median monitor) KiB""#;
+
+const BYSTANDERS: &str = r#"exec 5>over; flock 5; install -m 666 /dev/null ready
+    for n in {1..20}; do srun --mem=30 sh -c 'echo >>ready; exec flock -sF over true' 5>&- & done
+    await eval '(($(wc -l <ready) == 20))'; sleep 1; watchers=$(monitors)
+    ours() { for pid in $watchers; do cat /proc/$pid/schedstat; done | awk '{ ns += $1 } END { print int(ns / 1e6) }'; }
+    busy_ms() { awk '/^cpu / { print ($2 + $3 + $4 + $7 + $8) * 10 }' /proc/stat; }
+    before=$(ours) busy_before=$(busy_ms)
+    srun --mem=40 sh -c 'head -c 24M /dev/zero >/dev/shm/ballast; exec hog-storm 600' &>/dev/null
+    busy=$(($(busy_ms) - busy_before)) took=$(($(ours) - before))
+    echo "$(wc -w <<<$watchers) idle steps in another job's storm: $took ms of the node's $busy busy ms"
+    flock -u 5; wait"#;
 
 /// The reader writes to the kernel's log too, so that both ends are on one clock.
 const LATENCY: &str = r#"for n in {1..21}; do
@@ -48,28 +70,25 @@ fn main() {
     if !std::env::args().any(|argument| argument == "--bench") {
         return println!("A benchmark, and no test: run `make bench`.");
     }
+    for script in [IDLENESS, MEMORY, BYSTANDERS, LATENCY] {
+        print!("{}", guest::run(script, 600).stdout);
+    }
     let rounds = std::env::var("ROUNDS").unwrap_or("60".into());
     let times = guest::run(&LAUNCH.replace("ROUNDS", &rounds), 7200).stdout;
-    let mut report = String::new();
-    let rows: Vec<Vec<f64>> =
-        times.lines().map(|line| line.split(' ').map(|us| us.parse().unwrap()).collect()).collect();
-    let count = rows.len() as f64;
-    report += &format!(
-        "srun -n64 true, no plugin: {:.2} s\n",
-        rows.iter().map(|row| row[0]).sum::<f64>() / count / 1e6
+    let pair = |line: &str| {
+        let (without, with) = line.split_once(' ').unwrap();
+        (without.parse().unwrap(), with.parse().unwrap())
+    };
+    let pairs: Vec<(f64, f64)> = times.lines().map(pair).collect();
+    let count = pairs.len() as f64;
+    let usual = pairs.iter().map(|(without, _)| without).sum::<f64>() / count / 1e6;
+    let logs: Vec<_> = pairs.iter().map(|(without, with)| (with / without).ln()).collect();
+    let mean = logs.iter().sum::<f64>() / count;
+    let variance = logs.iter().map(|log| (log - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    let error = (variance / count).sqrt();
+    let [low, ratio, high] = [-2.0, 0.0, 2.0].map(|errors| (mean + errors * error).exp());
+    println!(
+        "srun -n64 true: {ratio:.3} times the {usual:.2} s with no plugin \
+         (95%: {low:.3} to {high:.3}, {count} pairs)"
     );
-    for (column, name) in [(1, "empty plugin"), (2, "oom-detect")] {
-        let logs: Vec<_> = rows.iter().map(|row| (row[column] / row[0]).ln()).collect();
-        let mean = logs.iter().sum::<f64>() / count;
-        let error =
-            (logs.iter().map(|log| (log - mean).powi(2)).sum::<f64>() / (count - 1.0) / count)
-                .sqrt();
-        let [low, ratio, high] = [-2.0, 0.0, 2.0].map(|errors| (mean + errors * error).exp());
-        report +=
-            &format!("{name}: {ratio:.3} times that (95%: {low:.3} to {high:.3}, {count} pairs)\n");
-    }
-    for script in [IDLENESS, MEMORY, LATENCY] {
-        report += &guest::run(script, 600).stdout;
-    }
-    println!("=== Results\n{report}");
 }

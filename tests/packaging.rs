@@ -24,6 +24,7 @@ const FILES: &str = "/etc/logrotate.d/oom-detect
 /usr/bin/oom-detect
 /usr/lib/systemd/system/oom-detect-devices.socket
 /usr/lib/systemd/system/oom-detect-devices@.service
+/usr/lib64/slurm/oom-detect-monitor
 /usr/lib64/slurm/oom-detect.so
 /usr/share/bash-completion/completions/oom-detect
 /usr/share/doc/oom-detect/LICENSE-APACHE
@@ -93,13 +94,13 @@ fn a_release_that_is_no_release_stops_the_build() {
 
 /// Whatever is added here runs as root in every step.
 #[test]
-fn the_plugin_has_just_these_dependencies_and_all_are_permissive() {
+fn the_plugin_and_its_monitor_have_just_these_dependencies_and_all_are_permissive() {
     let tree = run(
-        "$CARGO tree --locked --package oom-detect --edges normal --prefix none --format '{p}|{l}' | sed 's/ (\\*)//' | sort -u",
+        "$CARGO tree --locked --package oom-detect --package oom-detect-monitor --edges normal --prefix none --format '{p}|{l}' | sed 's/ (\\*)//' | sort -u | grep .",
     );
     let names: Vec<_> = tree.lines().filter_map(|line| line.split(' ').next()).collect();
     let expected = "bitflags cfg-if deranged hostname libc log memchr memoffset nix num-conv num_threads \
-                    oom-detect oomparse oomreport powerfmt syslog time time-core";
+                    oom-detect oom-detect-monitor oomparse oomreport oomwatch powerfmt syslog time time-core";
     assert_eq!(names.join(" "), expected);
     for line in tree.lines() {
         assert!(

@@ -38,7 +38,7 @@ pub enum Status {
 
 impl SyncRequest {
     pub fn new(number: Option<u64>, kind: SyncKind, pipeline: &mut Pipeline) -> Self {
-        pipeline.request_scan(Reason::Routine);
+        pipeline.request_scan(kind.into());
         Self { number, kind, arrived: Instant::now(), phase: Phase::Deciding }
     }
 

@@ -9,6 +9,7 @@ use crate::checkpoint::Checkpoint;
 use crate::config::Config;
 use crate::enrich::{Details, Enricher};
 use crate::log;
+use crate::protocol::SyncKind;
 use crate::sinks::Sinks;
 use crate::sources::counters::Counters;
 use crate::sources::kmsg::{Batch, Interest, Kmsg, Position};
@@ -23,13 +24,21 @@ use std::time::Instant;
 /// The kernel gives its initial pid namespace this fixed inode number.
 const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
 
-/// Why every source is to be read, also if the log has no kill. The strongest reason comes last.
+/// Why a scan is to be made, also if the log has no kill. The strongest reason comes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
+    /// Its own counter has not risen, so the others are read only if the log has a kill.
+    TaskExit,
     Routine,
     CounterRose,
     /// Whatever is undecided must be decided now.
     LastChance,
+}
+
+impl From<SyncKind> for Reason {
+    fn from(kind: SyncKind) -> Self {
+        if kind == SyncKind::Scan { Self::TaskExit } else { Self::Routine }
+    }
 }
 
 /// The first half of a scan.
@@ -100,10 +109,12 @@ impl Pipeline {
             Event::TaskEnded { id, pid, by_sigkill } => {
                 self.attribution.task_ended(id, pid, by_sigkill, Instant::now());
                 let counter = self.counters.as_mut().zip(self.attribution.cgroup_of_task(pid));
-                if counter.and_then(|(counters, cgroup)| counters.has_risen(cgroup)) == Some(true) {
-                    self.request_scan(Reason::CounterRose);
-                } else if by_sigkill || self.oomkilled.is_some() {
-                    self.request_scan(Reason::Routine);
+                match counter.and_then(|(counters, cgroup)| counters.has_risen(cgroup)) {
+                    Some(true) => self.request_scan(Reason::CounterRose),
+                    _ if self.oomkilled.is_some() => self.request_scan(Reason::Routine),
+                    Some(false) if by_sigkill => self.request_scan(Reason::TaskExit),
+                    None if by_sigkill => self.request_scan(Reason::Routine),
+                    _ => {}
                 }
             }
         }
@@ -167,7 +178,7 @@ impl Pipeline {
         if reason.is_none() && batch.entries.is_empty() && !batch.has_gap {
             return outcome;
         }
-        let observations = self.observe(began, reason == Some(Reason::LastChance), batch);
+        let observations = self.observe(began, reason, batch);
         let enricher = Enricher::new(&self.step, self.request, self.cgroups.as_ref());
         self.attribution.weigh(observations, &mut |finding| match finding {
             Finding::Kill(kill) => {
@@ -179,7 +190,19 @@ impl Pipeline {
         outcome
     }
 
-    fn observe(&mut self, began: Instant, is_last: bool, batch: Batch) -> Observations<Details> {
+    fn observe(
+        &mut self,
+        began: Instant,
+        reason: Option<Reason>,
+        batch: Batch,
+    ) -> Observations<Details> {
+        let is_last = reason == Some(Reason::LastChance);
+        // On v1 each task has a counter to read, and a cancelled job's tasks all exit by SIGKILL.
+        let is_uneventful = reason == Some(Reason::TaskExit)
+            && self.oomkilled.is_none()
+            && batch.entries.is_empty()
+            && !batch.has_gap
+            && self.attribution.deadline().is_none();
         let cgroups = self.cgroups.as_ref();
         let may_ask_proc = self.pids_match && self.counters.is_some();
         let locator = Locator { step: &self.step, cgroups, may_ask_proc };
@@ -189,7 +212,11 @@ impl Pipeline {
             Some(file) if !batch.is_partial || is_last => file.read(),
             _ => Vec::new(),
         };
-        let counters = self.counters.as_mut().map(Counters::read).unwrap_or_default();
+        let counters = match &mut self.counters {
+            Some(counters) if is_uneventful => counters.latest(),
+            Some(counters) => counters.read(),
+            None => Default::default(),
+        };
         let has_risen = counters.rises.iter().any(|rise| rise.is_ok_and(|rise| rise > 0));
         let scan = Scan {
             began,

@@ -37,7 +37,7 @@ impl Standalone {
         if self.pipeline.requested_scan() == Some(Reason::CounterRose) {
             self.wait_for_headroom();
         }
-        self.decide(limit);
+        self.decide(kind.into(), limit);
         self.pipeline.sinks.send();
         if kind >= SyncKind::Flush {
             self.pipeline.sinks.user.sum_up();
@@ -59,10 +59,10 @@ impl Standalone {
     }
 
     /// Scans until nothing is open, since nobody will come back for it.
-    fn decide(&mut self, limit: Instant) {
+    fn decide(&mut self, reason: Reason, limit: Instant) {
         loop {
             let is_last = Instant::now() >= limit;
-            self.pipeline.request_scan(if is_last { Reason::LastChance } else { Reason::Routine });
+            self.pipeline.request_scan(if is_last { Reason::LastChance } else { reason });
             let log = self.pipeline.read_log();
             self.pipeline.scan(log);
             if is_last || self.pipeline.is_decided() {

@@ -60,7 +60,11 @@ fn play(scene: &Scene) -> Result<Completion, Failed> {
     let outcome = std::panic::catch_unwind(scene.play);
     let transcript = guest::take_transcript();
     eprint!("({:.0} s) ", start.elapsed().as_secs_f64());
-    outcome.map(|()| Completion::Completed).map_err(|_| transcript.into())
+    if outcome.is_err() {
+        eprintln!("\n{transcript}");
+        return Err("see its transcript above".into());
+    }
+    Ok(Completion::Completed)
 }
 
 /// The standard harness cannot skip a test once it has started, and so would count it as passed.

@@ -12,7 +12,8 @@ fn site(built_for: &str, line: &str) -> TempDir {
     write(
         at("plugin.c"),
         format!(
-            "const char plugin_name[] = \"oom-detect\"; const unsigned plugin_version = {built_for};"
+            "const char plugin_name[] = \"oom-detect\"; const unsigned plugin_version = {built_for}; \
+             const char wanted[] = \"0.9+protocol9\";"
         ),
     );
     write(at("sbin/slurmd"), "");
@@ -26,12 +27,24 @@ fn site(built_for: &str, line: &str) -> TempDir {
     );
     write(at("lib64/slurm/oom-detect.so"), "");
     compile(&at("lib64/slurm/oom-detect.so"), at("plugin.c"), &[]);
+    monitor(&root, "oom-detect-monitor 0.9+protocol9");
     write(at("etc/slurm.conf"), "include more.conf\n");
     write(at("etc/more.conf"), "taskplugin=task/affinity,task/cgroup # limits\n");
     write(at("etc/cgroup.conf"), "ConstrainRAMSpace=yes\n");
     write(at("etc/plugstack.conf"), "# optional oom-detect.so\ninclude plugstack.conf.d/*.conf\n");
     write(at("etc/plugstack.conf.d/ours.conf"), line);
     root
+}
+
+/// Puts a program that prints this beside the plugin.
+fn monitor(root: &TempDir, version: &str) {
+    let source = root.path().join("monitor.c");
+    write(
+        &source,
+        format!("#include <stdio.h>\nint main(void) {{ return puts(\"{version}\") < 0; }}"),
+    );
+    let program = root.path().join("lib64/slurm/oom-detect-monitor");
+    assert!(Command::new("cc").arg("-o").args([program, source]).status().unwrap().success());
 }
 
 fn doctor(root: &TempDir) -> Ran {
@@ -80,4 +93,21 @@ fn each_fault_is_named() {
     write(root.path().join("lib64/slurm/oom-detect.so"), "text");
     doctor(&root).ends(1, "is not a shared library");
     run(&["doctor", "--conf", "/no/slurm.conf"]).ends(1, "Cannot read /no/slurm.conf");
+}
+
+#[test]
+fn the_monitor_must_be_there_and_match() {
+    doctor(&site("0x180b00", &format!("{SOUND} monitor=none"))).ends(0, "only when a task exits");
+    doctor(&site("0x180b00", &format!("{SOUND} monitor=/no/file")))
+        .ends(1, "/no/file cannot be run");
+    let root = site("0x180b00", SOUND);
+    doctor(&root).ends(0, "oom-detect-monitor matches the plugin.");
+    monitor(&root, "oom-detect-monitor 0.8+protocol8");
+    doctor(&root).ends(1, "has version 0.8+protocol8, and the plugin another");
+    monitor(&root, "cat 9.1");
+    doctor(&root).ends(1, "is another program");
+    let everyones = std::os::unix::fs::PermissionsExt::from_mode(0o777);
+    std::fs::set_permissions(root.path().join("lib64/slurm/oom-detect-monitor"), everyones)
+        .unwrap();
+    doctor(&root).ends(1, "other users can change it");
 }

@@ -76,6 +76,8 @@ pub struct BareLines<D> {
     batches: Vec<Batch<D>>,
     /// When the counters will have stood still for long enough.
     quiet_at: Option<Instant>,
+    /// A kill whose line has been read may be missing from the counts.
+    are_counts_short: bool,
     trust: Trust,
     wait: Option<Wait>,
 }
@@ -87,6 +89,7 @@ impl<D> Default for BareLines<D> {
             unmatched: Candidates::default(),
             batches: Vec::new(),
             quiet_at: None,
+            are_counts_short: false,
             trust: Trust::Sound,
             wait: None,
         }
@@ -95,7 +98,7 @@ impl<D> Default for BareLines<D> {
 
 impl<D> BareLines<D> {
     pub fn deadline(&self) -> Option<Instant> {
-        // Lines that lack nothing stay unmatched only after a scan that did not reach the log's end.
+        // Lines that lack nothing stay unmatched only after a scan that did not see everything.
         let is_unbatched = !self.unmatched.lines.is_empty() && self.wait.is_none();
         let quiet_at = self.quiet_at.filter(|_| !self.batches.is_empty() || is_unbatched);
         quiet_at.into_iter().chain(self.wait.map(|wait| wait.until)).min()
@@ -110,7 +113,7 @@ impl<D> BareLines<D> {
             books: self.counts.books(),
             reported_in_unknown_cgroups: self.all_candidates().map(|it| it.reported).sum(),
             has_lost_lines: self.trust == Trust::Broken
-                || self.counts.has_unreadable()
+                || self.are_counts_short
                 || self.all_candidates().any(|it| !it.lines.is_empty()),
         }
     }
@@ -127,7 +130,8 @@ impl<D> BareLines<D> {
         if self.counts.update(readings, scan.ended) {
             self.quiet_at = Some(scan.ended + QUIET);
         }
-        if scan.has_gap {
+        self.are_counts_short = readings.step_has_moved || self.counts.has_unreadable();
+        if scan.has_gap || self.counts.has_unreadable() {
             self.break_trust();
         }
     }
@@ -136,6 +140,14 @@ impl<D> BareLines<D> {
     pub fn hold(&mut self, line: LoggedKill<D>) {
         if self.trust == Trust::Sound {
             self.unmatched.lines.push(line);
+        }
+    }
+
+    /// A line was not booked, since no count was free for it. If that count shows later, a stranger's
+    /// line must not take it.
+    pub fn pass_over_a_line(&mut self) {
+        if self.are_counts_short {
+            self.break_trust();
         }
     }
 
@@ -181,9 +193,10 @@ impl<D> BareLines<D> {
         }
 
         let (candidates, unexplained) = (self.unmatched.count(), self.counts.unexplained());
+        let is_whole = scan.is_caught_up && !self.are_counts_short;
         match self.trust {
             Trust::Broken if candidates >= unexplained => self.write_off(scan, tasks, found),
-            Trust::Sound if candidates == unexplained && candidates > 0 && scan.is_caught_up => {
+            Trust::Sound if candidates == unexplained && candidates > 0 && is_whole => {
                 self.start_batch();
             }
             _ => {}
@@ -243,7 +256,7 @@ impl<D> BareLines<D> {
         }
     }
 
-    /// Reports every unexplained count without details, after which lines can be trusted again.
+    /// Reports the unexplained counts without details. Once none is left, lines can be trusted again.
     fn write_off(&mut self, scan: &Scan, tasks: &Tasks, found: Found<'_, D>) {
         let mut reported = std::mem::take(&mut self.unmatched).reported;
         let shares = self.counts.shares();
@@ -255,17 +268,18 @@ impl<D> BareLines<D> {
             reported -= known;
             let owner = tasks.id_of_owner(cgroup).filter(|_| cgroups_are_known);
             let relation = owner.map_or(Relation::Unknown, |id| Relation::InCgroupOf { id });
-            for seen_at in self.counts.write_off(cgroup, known, may_be_group, scan.ended) {
+            for seen_at in self.counts.write_off(cgroup, known, scan) {
                 let proof = Proof::CounterAlone { seen_at, may_be_group };
                 found(Finding::Kill(Kill { pid: None, details: None, relation, proof }));
             }
         }
-        self.wait = None;
-        // A counter that could not be read may yet show kills whose lines have passed.
-        if self.counts.has_unreadable() {
+        let is_even = self.counts.unexplained() == 0;
+        let kills = self.counts.total();
+        self.wait = (!is_even).then_some(Wait { kills, until: scan.ended + PATIENCE });
+        // Short counts may yet show kills whose lines have passed.
+        self.trust = if is_even && !self.are_counts_short { Trust::Sound } else { Trust::Broken };
+        if self.are_counts_short {
             self.unmatched.reported = reported;
-        } else {
-            self.trust = Trust::Sound;
         }
     }
 }

@@ -1,6 +1,6 @@
 //! For each cgroup, the kills that the kernel has counted against those that have been reported.
 
-use super::{CgroupId, CounterReadings};
+use super::{CgroupId, CounterReadings, Scan};
 use crate::cgroups::ReadError;
 use crate::protocol::wire_struct;
 use std::collections::VecDeque;
@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 /// How late a line can be, where no counter says whether it is a new kill.
 const LATEST_LINE: Duration = Duration::from_secs(10);
+/// The kernel usually prints a line well within this time of its count.
+const LINE_DELAY: Duration = Duration::from_millis(10);
 const MAX_SIGHTINGS: usize = 1024;
 
 /// What a proven kill turned out to be.
@@ -38,6 +40,7 @@ struct Count {
     error: Option<ReadError>,
     /// When the rise was first seen at each value.
     sightings: VecDeque<(u64, Instant)>,
+    moved_at: Option<Instant>,
     undetailed_at: Option<Instant>,
 }
 
@@ -48,10 +51,13 @@ impl Count {
 
     fn raise_to(&mut self, rise: u64, now: Instant) {
         self.sightings.retain(|&(value, _)| value > self.books.reported);
-        if rise > self.rise && self.sightings.len() < MAX_SIGHTINGS {
-            self.sightings.push_back((rise, now));
+        if rise > self.rise {
+            self.rise = rise;
+            self.moved_at = Some(now);
+            if self.sightings.len() < MAX_SIGHTINGS {
+                self.sightings.push_back((rise, now));
+            }
         }
-        self.rise = self.rise.max(rise);
     }
 }
 
@@ -92,6 +98,7 @@ impl Counts {
         step.reserved += task.reserved;
         step.books.reported += task.books.reported;
         step.books.undetailed += task.books.undetailed;
+        step.moved_at = step.moved_at.max(task.moved_at);
         step.undetailed_at = step.undetailed_at.max(task.undetailed_at);
     }
 
@@ -189,17 +196,14 @@ impl Counts {
     }
 
     /// Books a cgroup's unexplained kills, of which `known` have been reported. Returns when each
-    /// of the others was first seen.
-    pub fn write_off(
-        &mut self,
-        cgroup: CgroupId,
-        known: u64,
-        may_be_group: bool,
-        now: Instant,
-    ) -> Vec<Instant> {
+    /// of the others was first seen. One whose line may be on its way is left, unless none will be read.
+    pub fn write_off(&mut self, cgroup: CgroupId, known: u64, scan: &Scan) -> Vec<Instant> {
+        let Scan { ended: now, may_be_group, .. } = *scan;
         let Some(count) = self.count_for(cgroup) else { return Vec::new() };
         let before = count.books.reported;
-        let after = before + count.unexplained();
+        let is_fresh = count.moved_at.is_some_and(|moved| now < moved + LINE_DELAY);
+        let is_awaited = is_fresh && scan.details_may_come && !scan.is_last;
+        let after = before + count.unexplained().saturating_sub(is_awaited.into()).max(known);
         // A group's first victim is counted twice, and any cgroup may be the one that had it.
         let repeats = u64::from(may_be_group && before < 2 && after >= 2);
         let seen_at = |kill| {

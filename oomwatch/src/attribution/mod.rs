@@ -144,6 +144,8 @@ impl<D> Attribution<D> {
                 && kill.uid.is_none_or(|uid| uid == self.identity.uid);
             if may_be_ours {
                 self.bare_lines.hold(kill);
+            } else if matches!(kill.location, Location::Observed(_)) {
+                self.bare_lines.pass_over_a_line();
             }
             return None;
         };
@@ -151,6 +153,9 @@ impl<D> Attribution<D> {
             self.first = Some(FirstVictim { pid: kill.pid, cgroup, proof });
         }
         let claim = cgroup.map(|cgroup| self.bare_lines.counts.claim(cgroup, kill.chosen_at, now));
+        if claim == Some(Claim::ReportedWithoutDetails) {
+            self.bare_lines.pass_over_a_line();
+        }
         if kill.part == Part::Repeat {
             return None;
         }

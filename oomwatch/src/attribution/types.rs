@@ -69,6 +69,8 @@ pub struct CounterReadings {
     pub rises: Vec<Result<u64, ReadError>>,
     /// The step's counter includes its tasks', as on v2. It was read before theirs.
     pub step_includes_tasks: bool,
+    /// It has risen while theirs were read, so the difference may be too small.
+    pub step_has_moved: bool,
 }
 
 /// What one scan saw. The sources were read in the order of these fields.

@@ -12,12 +12,19 @@ pub struct Counters {
     /// By cgroup id, as are their latest readings.
     counters: Vec<Counter>,
     rises: Vec<Result<u64, ReadError>>,
+    step_has_moved: bool,
     has_a_task_risen: bool,
 }
 
 impl Counters {
     pub fn new(hierarchy: Hierarchy, step: Counter) -> Self {
-        Self { hierarchy, counters: vec![step], rises: vec![Ok(0)], has_a_task_risen: false }
+        Self {
+            hierarchy,
+            counters: vec![step],
+            rises: vec![Ok(0)],
+            step_has_moved: false,
+            has_a_task_risen: false,
+        }
     }
 
     pub fn add(&mut self, cgroup: CgroupId, counter: Counter) {
@@ -48,13 +55,24 @@ impl Counters {
         let step = self.reading(0);
         // Mounted with `memory_localevents`, v2 does not add up either, and the total stays 0.
         let adds_up = step_includes_tasks && step.is_ok_and(|it| it > 0 || !self.has_a_task_risen);
+        self.step_has_moved = false;
         if !(adds_up && step == self.rises[0]) {
             self.rises[0] = step;
             for id in 1..self.counters.len() {
                 self.rises[id] = self.reading(id);
             }
+            self.step_has_moved = step_includes_tasks && self.reading(0) != step;
         }
-        CounterReadings { rises: self.rises.clone(), step_includes_tasks }
+        self.latest()
+    }
+
+    /// What the last `read` found.
+    pub fn latest(&self) -> CounterReadings {
+        CounterReadings {
+            rises: self.rises.clone(),
+            step_includes_tasks: self.hierarchy.version == Version::V2,
+            step_has_moved: self.step_has_moved,
+        }
     }
 
     fn reading(&self, id: usize) -> Result<u64, ReadError> {

@@ -33,8 +33,8 @@ scene!(its_lines_have_slurms_own_prefix, "srun --mem=60 hog 400", |run| {
 
 scene!(
     it_writes_to_a_terminal,
-    "as alice script -qec \"srun --pty --mem=60 sh -c 'hog 400; until [ -e over ]; do sleep 0.2; done'\" /dev/null \
-         < <(await test -e over) >seen &
+    "as alice python3 -uc 'import pty, sys; pty.spawn(sys.argv[1:])' \
+         srun --pty --mem=60 sh -c 'hog 400; until [ -e over ]; do sleep 0.2; done' >seen &
      await grep -q 'Ask for more' seen; touch over; wait; tr -d '\\r' <seen >&2",
     |run| run.is_exact()
 );
