@@ -243,3 +243,14 @@ fn a_slow_group_that_went_through_grep_has_its_first_victim_once() {
     let lines = [killed(7, "a"), killed(5, "b"), killed(6, "c"), killed(7, "a")];
     assert_eq!(slowly(&lines, 110), [(7, None), (5, None), (6, None)]);
 }
+
+#[test]
+fn a_group_right_after_another_has_its_first_victim_once() {
+    let group =
+        |path| format!("Tasks in {path} are going to be killed due to memory.oom.group set");
+    let one = [killed(7, "a"), group("/g"), killed(7, "a")];
+    let other = [killed(8, "b"), group("/h"), killed(9, "c"), killed(8, "b")];
+    let victims = slowly(&[&one[..], &other].concat(), 10);
+    assert_eq!(Vec::from_iter(victims.iter().map(|victim| victim.0)), [7, 8, 9]);
+    assert_eq!(victims[2], (9, Some(8)));
+}

@@ -130,11 +130,14 @@ pub(crate) fn describe(victim: &Victim) -> Option<String> {
         count @ 2u64.. if parts.other_processes < smallest => format!("{count} other processes"),
         _ => "other processes".into(),
     };
+    // Old kernels count tmpfs among the cached files, and nowhere else.
+    let cache_label =
+        if shmem_kb.is_some() { "cached files" } else { "shared memory or cached files" };
     let mut small_parts = 0;
     for (label, kb) in [
         (others_label.as_str(), others),
         (TMPFS, parts.shmem),
-        ("cached files", parts.file_cache),
+        (cache_label, parts.file_cache),
         ("kernel", parts.kernel),
         ("unaccounted for", parts.unaccounted),
     ] {

@@ -279,3 +279,10 @@ fn slurmstepd_is_named_for_what_it_is() {
     (victim.record.uid, victim.record.task) = (Some(0), None);
     assert!(told(&[victim]).contains("was slurmstepd, the part of Slurm that runs step 4711.0. "));
 }
+
+#[test]
+fn an_old_kernels_cache_may_be_tmpfs() {
+    let stats = format!("Memory cgroup stats for {JOB}: cache:{}KB rss:{}KB", 12 * GIB, 4 * GIB);
+    let report = explained(&at_limit(JOB, &stats, 4 * GIB));
+    assert!(report.contains("held: python3 4G; shared memory or cached files 12G."), "{report}");
+}

@@ -147,12 +147,14 @@ impl<'a> Enricher<'a> {
         })
     }
 
-    /// Files in tmpfs outlive the victim, so the cgroup can correct the report's figure.
+    /// Files in tmpfs outlive the victim, so the cgroup can correct a figure that is too low.
+    /// A lower one proves nothing: other shared memory goes with the victim.
     fn refresh_stale_shmem(&self, facts: &mut Facts) {
         let (Some(cgroups), Some(limited)) = (self.cgroups, &facts.limit_cgroup) else { return };
         if facts.usage_kb.is_some()
             && facts.has_stale_stats()
             && let Ok(fresh) = cgroups.hierarchy.shmem_kb(limited.as_bytes())
+            && Some(fresh) > facts.shmem_kb
         {
             let stale = facts.shmem_kb.replace(fresh).unwrap_or(0);
             facts.file_kb = facts.file_kb.map(|kb| kb.saturating_sub(stale) + fresh);

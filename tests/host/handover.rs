@@ -106,6 +106,20 @@ fn lines_that_waited_for_headroom_outlive_the_monitor() {
 }
 
 #[test]
+fn a_checkpoint_from_the_middle_of_anothers_storm_keeps_its_place_in_the_log() {
+    let node = Node::new();
+    node.fill_the_job();
+    let stepd = Stepd::start(&node, "");
+    node.kill(0, 71);
+    wait_until("the lines to be written, long after the log was first skipped", || {
+        node.log_report(99, &node.task_cgroup(0).replace("4711", "4712"));
+        node.read("stderr").contains("Ask for more")
+    });
+    stepd.signal_monitor(Signal::SIGKILL);
+    assert_eq!(stepd.finish().victims(), "0/71/child");
+}
+
+#[test]
 fn a_wait_that_ran_out_does_not_cost_the_final_flush() {
     let node = Node::new();
     let mut stepd = Stepd::start(&node, "");

@@ -279,3 +279,20 @@ fn stale_statistics_are_corrected_from_the_cgroup() {
     node.log_verdict(71, &node.task_cgroup(0));
     stepd.finish().says("then held: hog 96M; shared memory").says("/dev/shm 200M.\n");
 }
+
+#[test]
+fn once_a_groups_repeat_is_seen_every_other_count_is_a_victim() {
+    let node = Node::new();
+    node.set(&format!("{JOB}/step_0/user"), "memory.oom.group", 1);
+    let stepd = Stepd::start(&node, "");
+    stepd.meanwhile(|| {
+        node.kill(0, pid(0));
+        node.log(&format!(
+            "Tasks in {JOB}/step_0/user are going to be killed due to memory.oom.group set"
+        ));
+        node.kill_bare(0, pid(0));
+        node.kill_bare(1, pid(1));
+        node.raise(&node.task_cgroup(1), 1);
+    });
+    assert_eq!(stepd.finish().victims(), "0/1000/task 1/1001/task 1/?/?");
+}

@@ -18,7 +18,7 @@ const TABLE_US: u64 = 600_000_000;
 // The longest pause before a group's next member. A serial console takes 0.1 s and more per line,
 // so it is as long as the evidence allows: by whether the report's table has that pid.
 const LISTED_MEMBER_US: u64 = 2_000_000;
-const MEMBER_US: u64 = 500_000;
+const MEMBER_US: u64 = 250_000;
 const BURST_US: u64 = 50_000;
 const MAX_PIECES_LENGTH: usize = 8192;
 
@@ -61,6 +61,8 @@ pub struct Assembler {
     /// From the `oom-kill:` line, until the `Killed process` line confirms it.
     chosen: Option<Kill<'static>>,
     first: Option<First>,
+    /// The latest member of a group. It may turn out to be the next group's first victim.
+    last_member: Option<First>,
     repeats: Repeats,
     group: Text,
     pieces: Vec<u8>,
@@ -83,6 +85,7 @@ impl Assembler {
             report: Report::new(),
             chosen: None,
             first: None,
+            last_member: None,
             repeats: Repeats::default(),
             group: Text::default(),
             pieces: Vec::new(),
@@ -156,13 +159,7 @@ impl Assembler {
                 self.report.add_scope(scope);
             }
             Message::Killed(killed) => self.killed(&killed, stamp, emit),
-            Message::Group { cgroup } => {
-                self.enter(Stage::Group, stamp, self.stage == Stage::Killed, emit);
-                self.group.set(Some(cgroup));
-                if let Some(first) = self.first.filter(|_| !self.filtered) {
-                    self.repeats.expect(first);
-                }
-            }
+            Message::Group { cgroup } => self.open_group(cgroup, stamp, emit),
             Message::NoVictim => {
                 self.chosen = self.chosen.filter(|_| !self.is_near(stamp, PAUSE_US));
                 self.close(emit);
@@ -193,6 +190,7 @@ impl Assembler {
             emit(&self.report.describe(chosen));
         }
         (self.stage, self.stamp, self.first) = (Stage::Idle, Stamp::default(), None);
+        self.last_member = None;
         self.report.clear();
         self.pieces.clear();
     }
@@ -250,6 +248,16 @@ impl Assembler {
         self.pieces = pieces;
     }
 
+    fn open_group(&mut self, cgroup: &[u8], stamp: &Stamp, emit: Emit<'_>) {
+        let mistaken_member = self.last_member.take().filter(|_| self.is_near(stamp, PAUSE_US));
+        self.enter(Stage::Group, stamp, self.stage == Stage::Killed, emit);
+        self.group.set(Some(cgroup));
+        self.first = self.first.or(mistaken_member);
+        if let Some(first) = self.first.filter(|_| !self.filtered || mistaken_member.is_some()) {
+            self.repeats.expect(first);
+        }
+    }
+
     fn killed(&mut self, killed: &Killed<'_>, stamp: &Stamp, emit: Emit<'_>) {
         let mut victim = Kill {
             stamp: *stamp,
@@ -298,6 +306,7 @@ impl Assembler {
         if self.stage == Stage::Group && self.continues_group(victim) {
             let first = self.first;
             let repeated = is_repeat || first.is_some_and(|first| first.is(victim));
+            self.last_member = (!repeated).then(|| First::of(victim));
             let first_pid = first.map(|first| first.pid);
             let group = self.group.get().map(|cgroup| Group { first_pid, cgroup });
             emit(&match first.is_none_or(|first| first.uid == victim.uid) {

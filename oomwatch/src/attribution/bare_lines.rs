@@ -72,6 +72,8 @@ wire_struct!(Progress { books, reported_in_unknown_cgroups, has_lost_lines });
 #[derive(Debug)]
 pub struct BareLines<D> {
     pub counts: Counts,
+    /// The second line of the latest group's first victim has been booked.
+    pub is_repeat_booked: bool,
     unmatched: Candidates<D>,
     batches: Vec<Batch<D>>,
     /// When the counters will have stood still for long enough.
@@ -86,6 +88,7 @@ impl<D> Default for BareLines<D> {
     fn default() -> Self {
         Self {
             counts: Counts::default(),
+            is_repeat_booked: false,
             unmatched: Candidates::default(),
             batches: Vec::new(),
             quiet_at: None,
@@ -245,6 +248,7 @@ impl<D> BareLines<D> {
             let of_task = |&(cgroup, kills): &(_, u64)| Some((tasks.id_of_owner(cgroup)?, kills));
             found(Finding::Spread(shares.iter().filter_map(of_task).collect()));
         }
+        self.is_repeat_booked |= lines.iter().any(|line| line.part == Part::Repeat);
         lines.retain(|line| line.part != Part::Repeat);
         for line in lines {
             found(Finding::Kill(Kill {
@@ -263,12 +267,13 @@ impl<D> BareLines<D> {
         // Nobody knows which cgroups the reported kills were in, and so which are left.
         let cgroups_are_known = reported == 0 || shares.len() == 1;
         let may_be_group = scan.may_be_group;
+        let may_have_repeat = may_be_group && !self.is_repeat_booked;
         for (cgroup, unexplained) in shares {
             let known = reported.min(unexplained);
             reported -= known;
             let owner = tasks.id_of_owner(cgroup).filter(|_| cgroups_are_known);
             let relation = owner.map_or(Relation::Unknown, |id| Relation::InCgroupOf { id });
-            for seen_at in self.counts.write_off(cgroup, known, scan) {
+            for seen_at in self.counts.write_off(cgroup, known, may_have_repeat, scan) {
                 let proof = Proof::CounterAlone { seen_at, may_be_group };
                 found(Finding::Kill(Kill { pid: None, details: None, relation, proof }));
             }

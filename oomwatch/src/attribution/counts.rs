@@ -197,15 +197,21 @@ impl Counts {
 
     /// Books a cgroup's unexplained kills, of which `known` have been reported. Returns when each
     /// of the others was first seen. One whose line may be on its way is left, unless none will be read.
-    pub fn write_off(&mut self, cgroup: CgroupId, known: u64, scan: &Scan) -> Vec<Instant> {
-        let Scan { ended: now, may_be_group, .. } = *scan;
+    pub fn write_off(
+        &mut self,
+        cgroup: CgroupId,
+        known: u64,
+        may_have_repeat: bool,
+        scan: &Scan,
+    ) -> Vec<Instant> {
+        let now = scan.ended;
         let Some(count) = self.count_for(cgroup) else { return Vec::new() };
         let before = count.books.reported;
         let is_fresh = count.moved_at.is_some_and(|moved| now < moved + LINE_DELAY);
         let is_awaited = is_fresh && scan.details_may_come && !scan.is_last;
         let after = before + count.unexplained().saturating_sub(is_awaited.into()).max(known);
         // A group's first victim is counted twice, and any cgroup may be the one that had it.
-        let repeats = u64::from(may_be_group && before < 2 && after >= 2);
+        let repeats = u64::from(may_have_repeat && before < 2 && after >= 2);
         let seen_at = |kill| {
             let sighting = count.sightings.iter().find(|&&(rise, _)| rise > kill);
             sighting.map_or(now, |&(_, at)| at)

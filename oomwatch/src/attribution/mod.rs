@@ -151,12 +151,14 @@ impl<D> Attribution<D> {
         };
         if kill.part == Part::First {
             self.first = Some(FirstVictim { pid: kill.pid, cgroup, proof });
+            self.bare_lines.is_repeat_booked = false;
         }
         let claim = cgroup.map(|cgroup| self.bare_lines.counts.claim(cgroup, kill.chosen_at, now));
         if claim == Some(Claim::ReportedWithoutDetails) {
             self.bare_lines.pass_over_a_line();
         }
         if kill.part == Part::Repeat {
+            self.bare_lines.is_repeat_booked = true;
             return None;
         }
         self.await_twin(kill.pid, Side::Log, now);

@@ -89,6 +89,8 @@ pub(crate) struct Kmsg {
     assembler: Assembler,
     clock: LogClock,
     pub next_sequence: Option<u64>,
+    /// Records were skipped on purpose, so the next one shows no gap.
+    has_skipped: bool,
     /// When the latest line that names a victim's cgroup was read.
     chosen_at: Option<Instant>,
     window_end: Instant,
@@ -102,6 +104,7 @@ impl Kmsg {
             assembler: Assembler::new().row_limit(TABLE_ROWS),
             clock: LogClock::default(),
             next_sequence: None,
+            has_skipped: false,
             chosen_at: None,
             window_end: Instant::now(),
             noise: 0,
@@ -122,7 +125,7 @@ impl Kmsg {
     pub fn skip_to(&mut self, later: &mut Position) {
         std::mem::swap(&mut self.position, later);
         self.assembler.finish(|_| {});
-        self.next_sequence = None;
+        self.has_skipped = true;
     }
 
     /// Reads what has come. `is_urgent` reads on through a flood. An error is final.
@@ -149,7 +152,9 @@ impl Kmsg {
                     }
                     ErrorKind::Interrupted => continue,
                     // The next record's number tells whether anything unread was overwritten.
-                    ErrorKind::BrokenPipe if self.next_sequence.is_some() => continue,
+                    ErrorKind::BrokenPipe if self.next_sequence.is_some() && !self.has_skipped => {
+                        continue;
+                    }
                     ErrorKind::BrokenPipe => None,
                     _ => return Err(error),
                 },
@@ -186,9 +191,10 @@ impl Kmsg {
         match self.next_sequence {
             // After a handover: the monitor has dealt with it.
             Some(next) if record.sequence < next => return,
-            Some(next) if record.sequence > next => self.note_gap(batch),
+            Some(next) if record.sequence > next && !self.has_skipped => self.note_gap(batch),
             _ => {}
         }
+        self.has_skipped = false;
         self.next_sequence = Some(record.sequence.saturating_add(1));
         let message = if record.is_from_kernel() { Message::parse(record.text) } else { None };
         let Some(message) = message else {

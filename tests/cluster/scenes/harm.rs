@@ -1,6 +1,7 @@
 //! Does the plugin cost a job a second process? Paired runs with huge pages on, for `make soak`.
 //!
 //! Each script prints a line `WAY lost N` per run: how many innocent processes did not live to its end.
+//! The guest's console has them as they come.
 
 use crate::guest::cell;
 use crate::judge::Run;
@@ -19,10 +20,10 @@ const NEIGHBOURS: &str = r#"measure_harm; ways=(no_plugin plugin library_alone)
             done
             await has_lines $((8 * (turn + 1)))
         done
-        busy CONT; (limit $BASHPID 8M; HOG_NAME=stranger exec hog 20); sleep 1.4
+        busy CONT; (limit $BASHPID 8M; HOG_NAME=stranger exec choom -n 0 hog 20); sleep 1.4
         flock -u 5; await eval '! pgrep -x grower >/dev/null'; sleep 0.5
         flock -u 6; busy STOP; wait "${jobs[@]}"
-        for out in out-*; do way=${out#out-}; echo ${way%-?} lost $((3 - $(grep -c intact $out))); done
+        for out in out-*; do way=${out#out-}; echo ${way%-?} lost $((3 - $(grep -c intact $out))); done | tee /dev/console
     done 2>/dev/null"#;
 
 /// Goes on until each way has had its 1,000 kills, also if a parent dies early.
@@ -32,7 +33,7 @@ const STORMS: &str = r#"measure_harm; declare -A kills; busy CONT
             $way; before=$(wc -l </scene/roll)
             as alice timeout -k 5 200 srun --mem=30 sh -c 'head -c 23M /dev/zero >/dev/shm/ballast; exec hog-storm 170' >out 2>/dev/null
             idle; rm /dev/shm/ballast; ((kills[$way] += $(wc -l </scene/roll) - before))
-            echo $way lost $((1 - $(grep -c intact out)))
+            echo $way lost $((1 - $(grep -c intact out))) | tee /dev/console
         done
     done"#;
 
