@@ -13,6 +13,7 @@ use oomwatch::protocol::{Channel, FromMonitor, Received, SyncKind, ToMonitor};
 use oomwatch::sinks::Devices;
 use oomwatch::sources::kmsg::Position;
 use oomwatch::step::{Event, Step};
+use oomwatch::threads::WithoutThread;
 use oomwatch::{fault, log, wait};
 use std::io;
 use std::ops::ControlFlow;
@@ -155,6 +156,9 @@ impl<'a> Monitor<'a> {
         let outcome = self.pipeline.scan(log);
         if outcome.reported > 0 {
             fault::panic_if("monitor");
+        }
+        // A line can also change the books without a report, when it comes after its count.
+        if outcome.reported > 0 || (outcome.logged > 0 && self.pipeline.sinks.has_victims()) {
             self.save_checkpoint();
         }
         self.wakeups.after_scan(&self.pipeline, outcome);
@@ -179,7 +183,7 @@ impl<'a> Monitor<'a> {
             self.stderr.write(lines);
         }
         if let Some(recorder) = &mut self.pipeline.sinks.recorder {
-            recorder.advance();
+            recorder.advance(WithoutThread::RunHere);
         }
     }
 

@@ -8,7 +8,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::PollFlags;
 use oomwatch::cgroups::Headroom;
 use oomwatch::pipeline::Pipeline;
-use oomwatch::threads::Worker;
+use oomwatch::threads::{WithoutThread, Worker};
 use oomwatch::{log, wait};
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -127,7 +127,7 @@ impl Stderr {
         let Some(target) = self.target.clone() else { return };
         self.last_write = Some(Instant::now());
         self.lines_in_flight = lines.len();
-        self.worker.start(move || write_lines(&target, &lines));
+        self.worker.start(move || write_lines(&target, &lines), WithoutThread::RunHere);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Messages for slurmd's log. Only a hook can write there, so they wait here for the next one.
 
 use crate::protocol::wire_enum;
-use crate::threads::lock;
+use crate::threads::try_lock;
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
@@ -37,9 +37,13 @@ pub fn copy(line: &str) {
 pub fn deliver(mut deliver: impl FnMut(&Entry) -> bool) -> bool {
     loop {
         // The lock is not held during the call, which may log or panic.
-        let Some(entry) = lock(&WAITING).pop_front() else { return true };
+        let Some(entry) = try_lock(&WAITING).and_then(|mut waiting| waiting.pop_front()) else {
+            return true;
+        };
         if !deliver(&entry) {
-            lock(&WAITING).push_front(entry);
+            if let Some(mut waiting) = try_lock(&WAITING) {
+                waiting.push_front(entry);
+            }
             return false;
         }
     }
@@ -51,7 +55,7 @@ fn shortened(text: &str) -> String {
 }
 
 fn push(entry: Entry) {
-    let mut waiting = lock(&WAITING);
+    let Some(mut waiting) = try_lock(&WAITING) else { return };
     if waiting.len() == MAX_WAITING {
         // The first explain the rest, and the last says how the step ended.
         waiting.remove(MAX_WAITING / 2);

@@ -65,6 +65,8 @@ pub struct Pipeline {
     wants_counters: bool,
     cgroups: Option<StepCgroups>,
     kmsg: Option<Kmsg>,
+    /// Where the log was given up, after an error.
+    lost_log_at: Option<u64>,
     counters: Option<Counters>,
     oomkilled: Option<OomKilledFile>,
     attribution: Attribution<Details>,
@@ -91,6 +93,7 @@ impl Pipeline {
             wants_counters: config.sources.counters,
             cgroups: None,
             kmsg: log.map(Kmsg::new),
+            lost_log_at: None,
             counters: None,
             oomkilled,
             requested: None,
@@ -164,7 +167,7 @@ impl Pipeline {
         let read = self.kmsg.as_mut().map(|kmsg| kmsg.read(reason.is_some()));
         let batch = read.unwrap_or(Ok(Batch::default())).unwrap_or_else(|error| {
             log::info(&format!("no longer reading /dev/kmsg: {error}"));
-            self.kmsg = None;
+            self.lost_log_at = self.kmsg.take().and_then(|kmsg| kmsg.next_sequence);
             Batch { has_gap: true, ..Batch::default() }
         });
         self.is_log_behind = batch.is_partial;
@@ -265,7 +268,7 @@ impl Pipeline {
     pub fn checkpoint(&self) -> Checkpoint {
         let listed = self.oomkilled.iter().flat_map(|file| &file.seen);
         Checkpoint {
-            next_sequence: self.kmsg.as_ref().and_then(|kmsg| kmsg.next_sequence),
+            next_sequence: self.kmsg.as_ref().map_or(self.lost_log_at, |kmsg| kmsg.next_sequence),
             listed: listed.map(|(&line, &count)| (line, count)).collect(),
             attribution: self.attribution.progress(),
             sinks: self.sinks.progress(),

@@ -6,7 +6,7 @@ use nix::sys::signal::{SigSet, SigmaskHow};
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, TryLockError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
@@ -25,8 +25,23 @@ pub fn survive(work: impl FnOnce()) -> bool {
 }
 
 /// Locks also after a panic: every state here stays usable, and a report is worth more than none.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+///
+/// It never waits. Under `contain_spank` a hook runs in a process that shares slurmstepd's memory, and
+/// that a signal for the step can kill. A lock that it held stays locked for ever.
+pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    match mutex.try_lock() {
+        Ok(guard) => Some(guard),
+        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+        Err(TryLockError::WouldBlock) => None,
+    }
+}
+
+/// What becomes of a job for which no thread can start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WithoutThread {
+    /// For the monitor, which the hooks kill if that blocks.
+    RunHere,
+    GiveUp,
 }
 
 /// Does one job at a time, each in a thread that ends with it.
@@ -62,14 +77,22 @@ impl<T: Send + 'static> Worker<T> {
         }
     }
 
-    /// If no thread can start, the job is done here and now.
-    pub fn start(&mut self, job: impl FnOnce() -> T + Send + 'static) {
+    /// Returns false if it has given up.
+    pub fn start(
+        &mut self,
+        job: impl FnOnce() -> T + Send + 'static,
+        fallback: WithoutThread,
+    ) -> bool {
         let job = Arc::new(Mutex::new(Some(job)));
-        let run = move || lock(&job).take().map(|job| job());
+        let run = move || try_lock(&job)?.take().map(|job| job());
         self.state = self.spawn(run.clone()).unwrap_or_else(|error| {
             log::info(&format!("cannot start a thread: {error}"));
-            State::Done(run())
+            match fallback {
+                WithoutThread::RunHere => State::Done(run()),
+                WithoutThread::GiveUp => State::Idle,
+            }
         });
+        self.is_busy()
     }
 
     /// The thread has every signal blocked, so that slurmstepd's own threads get them all.

@@ -14,13 +14,14 @@ use oomwatch::config::{Config, DEFAULT_OOMKILLED};
 use oomwatch::fault;
 use oomwatch::protocol::SyncKind;
 use oomwatch::step::{Counter, Event, Step};
-use oomwatch::threads::lock;
+use oomwatch::threads::try_lock;
 use reporter::Reporter;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::Path;
 use std::sync::Mutex;
 
+/// Hooks run one at a time. If one finds this locked, another was killed, and the monitor goes on alone.
 static SESSION: Mutex<Option<Session>> = Mutex::new(None);
 
 struct Session {
@@ -33,7 +34,7 @@ struct Session {
 
 pub fn init(spank: &Spank, arguments: Vec<Vec<u8>>) {
     fault::panic_if("init");
-    let mut session = lock(&SESSION);
+    let Some(mut session) = try_lock(&SESSION) else { return };
     if session.is_some() {
         return log::error("listed twice in plugstack.conf; only the first line counts");
     }
@@ -56,7 +57,7 @@ pub fn init(spank: &Spank, arguments: Vec<Vec<u8>>) {
 
 pub fn task_post_fork(spank: &Spank) {
     fault::panic_if("task_post_fork");
-    let mut session = lock(&SESSION);
+    let Some(mut session) = try_lock(&SESSION) else { return };
     let Some(session) = session.as_mut() else { return };
     if session.step.is_extern() {
         session.counter_of("self");
@@ -73,7 +74,7 @@ pub fn task_post_fork(spank: &Spank) {
 
 pub fn task_exit(spank: &Spank) {
     fault::panic_if("task_exit");
-    let mut session = lock(&SESSION);
+    let Some(mut session) = try_lock(&SESSION) else { return };
     let Some(session) = session.as_mut() else { return };
     let Some(items::Task { id, pid }) = items::task(spank) else { return };
     session.at_the_first_task(spank);
@@ -87,14 +88,14 @@ pub fn task_exit(spank: &Spank) {
 
 pub fn exit() {
     fault::panic_if("exit");
-    if let Some(mut session) = lock(&SESSION).take() {
+    if let Some(mut session) = try_lock(&SESSION).and_then(|mut session| session.take()) {
         session.reporter.sync(SyncKind::Stop);
     }
 }
 
 /// A monitor that has not heard of a task can misjudge a line. The hooks judge it after its exit.
 pub fn recover_from_a_lost_call() {
-    if let Some(session) = lock(&SESSION).as_mut() {
+    if let Some(session) = try_lock(&SESSION).as_deref_mut().and_then(Option::as_mut) {
         session.reporter.dismiss_monitor();
     }
 }

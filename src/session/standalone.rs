@@ -5,6 +5,7 @@ use nix::poll::PollFlags;
 use oomwatch::cgroups::Headroom;
 use oomwatch::pipeline::{Pipeline, Reason};
 use oomwatch::protocol::SyncKind;
+use oomwatch::threads::WithoutThread;
 use oomwatch::wait;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -92,10 +93,10 @@ impl Standalone {
     fn write_records(&mut self) {
         let Some(recorder) = &mut self.pipeline.sinks.recorder else { return };
         let limit = Instant::now() + RECORD_LIMIT;
-        recorder.advance();
+        recorder.advance(WithoutThread::GiveUp);
         while let Some(signal) = recorder.busy_signal().filter(|_| Instant::now() < limit) {
             wait::until([(signal, PollFlags::POLLIN)], Some(limit));
-            recorder.advance();
+            recorder.advance(WithoutThread::GiveUp);
         }
     }
 }

@@ -161,3 +161,29 @@ fn the_monitor_never_keeps_the_users_pipe_open() {
     assert_eq!(std::io::read_to_string(&mut reader).unwrap(), "");
     stepd.order("exit");
 }
+
+#[test]
+fn a_contained_hook_that_is_killed_holds_up_no_later_one() {
+    let node = Node::new();
+    let mut stepd = Stepd::new(&node);
+    stepd.order("set CONTAIN 1");
+    let mut stepd = stepd.launch("", 1);
+    node.kill(0, 71);
+    stepd.hears("pid 71");
+    // The hook passes the report on to slurmd's log, and dies there with the session locked.
+    stepd.order("set LOGGER_DIES 1");
+    assert!(stepd.ask(&format!("reap 0 {} 0", pid(0))).starts_with("9 "));
+    stepd.order("unset LOGGER_DIES");
+    assert_eq!(stepd.finish().told(), 1);
+    wait_until("the monitor to end", || node.processes().is_empty());
+}
+
+#[test]
+#[cfg_attr(not(debug_assertions), ignore = "a release build has no faults to ask for")]
+fn with_no_monitor_and_no_thread_the_records_go_to_slurmds_log() {
+    let node = Node::new();
+    node.write("/run/oom-detect-fault", "no-thread");
+    let stepd = Stepd::start(&node, "monitor=none");
+    node.kill(0, 71);
+    assert!(stepd.finish().logs("\"pid\":71,").records.is_empty());
+}

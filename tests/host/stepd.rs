@@ -91,11 +91,17 @@ impl<'a> Stepd<'a> {
         self.order(&format!("init record=$ROOT/record {arguments}").replace("$ROOT/", &root))
     }
 
-    /// Every hook must return 0. Returns how long it took.
-    pub fn order(&mut self, command: &str) -> Duration {
+    /// Returns the host's answer.
+    pub fn ask(&mut self, command: &str) -> String {
         self.commands.get_mut().write_all(format!("{command}\n").as_bytes()).unwrap();
         let mut answer = String::new();
         self.commands.read_line(&mut answer).expect("the hook never returned");
+        answer
+    }
+
+    /// Every hook must return 0. Returns how long it took.
+    pub fn order(&mut self, command: &str) -> Duration {
+        let answer = self.ask(command);
         let nanoseconds =
             answer.strip_prefix("0 ").unwrap_or_else(|| panic!("{command}: {answer:?}"));
         Duration::from_nanos(nanoseconds.trim().parse().unwrap())

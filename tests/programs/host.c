@@ -7,6 +7,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -60,6 +61,7 @@ int spank_getenv(void *spank, const char *name, char *buffer, int length) {
 static void say(int to_user, const char *prefix, const char *format, va_list arguments) {
     char text[8192];
     vsnprintf(text, sizeof text, format, arguments);
+    if (getenv("LOGGER_DIES")) kill(getpid(), SIGKILL);
     if (to_user && has_user) dprintf(2, "%s%s%s\n", *prefix ? "slurmstepd: " : "", prefix, text);
     dprintf(slurmd_log, "%s%s\n", prefix, text);
 }
@@ -98,6 +100,7 @@ static int obey(const char *library, int count, char **words) {
     if (!strcmp(verb, "load")) return !(plugin = dlopen(library, RTLD_LAZY));
     if (!strcmp(verb, "unload")) return dlclose(plugin);
     if (!strcmp(verb, "set") && count == 3) return setenv(words[1], words[2], 1);
+    if (!strcmp(verb, "unset") && count == 2) return unsetenv(words[1]);
     if (!strcmp(verb, "no-descriptors")) return setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3});
     if (!strcmp(verb, "close-stderr")) return close(2);
     if (!strcmp(verb, "exit")) return call("slurm_spank_exit", 0, NULL);

@@ -75,6 +75,10 @@ impl Sinks {
         }
     }
 
+    pub fn has_victims(&self) -> bool {
+        self.victims > 0
+    }
+
     pub(crate) fn add_spread(&mut self, shares: &[(u32, u64)]) {
         if self.has_user && self.victims < self.max_reports {
             self.user.add_spread(shares);

@@ -2,7 +2,7 @@
 
 use super::record_file;
 use crate::log;
-use crate::threads::Worker;
+use crate::threads::{WithoutThread, Worker};
 use oomreport::Record;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
@@ -46,11 +46,13 @@ impl Recorder {
     }
 
     /// Starts to write what waits, unless the last write is still going on.
-    pub fn advance(&mut self) {
+    pub fn advance(&mut self, fallback: WithoutThread) {
         self.collect();
         if !self.worker.is_busy() && !self.waiting.is_empty() {
-            let (path, lines) = (self.path.clone(), std::mem::take(&mut self.waiting));
-            self.worker.start(move || write(&path, lines));
+            let (path, lines) = (self.path.clone(), self.waiting.clone());
+            if self.worker.start(move || write(&path, lines), fallback) {
+                self.waiting = String::new();
+            }
             self.collect();
         }
     }
