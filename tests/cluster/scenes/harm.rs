@@ -26,15 +26,23 @@ const NEIGHBOURS: &str = r#"measure_harm; ways=(no_plugin plugin library_alone)
         for out in out-*; do way=${out#out-}; echo ${way%-?} lost $((3 - $(grep -c intact $out))); done | tee /dev/console
     done 2>/dev/null"#;
 
-/// Goes on until each way has had its 1,000 kills, also if a parent dies early.
-const STORMS: &str = r#"measure_harm; declare -A kills; busy CONT
-    while ((kills[no_plugin] < 1000 || kills[plugin] < 1000 || kills[library_alone] < 1000)); do
-        for way in no_plugin plugin library_alone; do
-            $way; before=$(wc -l </scene/roll)
-            as alice timeout -k 5 200 srun --mem=30 sh -c 'head -c 23M /dev/zero >/dev/shm/ballast; exec hog-storm 170' >out 2>/dev/null
-            idle; rm /dev/shm/ballast; ((kills[$way] += $(wc -l </scene/roll) - before))
-            echo $way lost $((1 - $(grep -c intact out))) | tee /dev/console
+/// The three ways storm side by side, which keeps the processors busy. It goes on until each has had
+/// its 1,000 kills, also if a parent dies early.
+const STORMS: &str = r#"measure_harm; declare -A kills; ways=(no_plugin plugin library_alone)
+    for ((round = 0; kills[no_plugin] < 1000 || kills[plugin] < 1000 || kills[library_alone] < 1000; round++)); do
+        exec 5>go; flock 5
+        for turn in 0 1 2; do
+            way=${ways[(round + turn) % 3]}; $way
+            as alice timeout -k 5 200 srun --mem=30 sh -c 'head -c 23M /dev/zero >/dev/shm/$0
+                echo $SLURM_JOB_ID >job-$0; exec flock -sF go hog-storm 170' $way >out-$way 2>/dev/null 5>&- &
+            await test -s job-$way
         done
+        flock -u 5; wait; idle
+        for way in ${ways[@]}; do
+            ((kills[$way] += $(grep -c "^[0-9]* $(<job-$way) " /scene/roll)))
+            echo $way lost $((1 - $(grep -c intact out-$way))) | tee /dev/console
+        done
+        rm job-* /dev/shm/*
     done"#;
 
 /// `innocent` is the name of the processes that should have lived.
@@ -61,7 +69,8 @@ fn compare(run: &Run, innocent: &str, least_runs: usize) {
     );
     assert!(by_kernel.count() <= without + with + alone, "a victim is not accounted for");
     assert!(run.invokers.len() >= run.victims.len(), "the trace lacks kills");
-    assert_eq!(invoked_by("oom-"), 0, "a process of ours invoked the killer");
+    let ours = run.invokers.iter().find(|invoker| invoker.starts_with("oom-"));
+    assert_eq!(ours, None, "a process of ours invoked the killer");
     assert!(with <= without, "more second victims with the plugin");
     assert!(alone <= without, "more second victims with the library alone");
 }
