@@ -28,10 +28,10 @@ pub enum MonitorChoice {
 }
 
 impl MonitorChoice {
-    /// `plugin` is the library's real file, not a link to it.
-    pub fn path(&self, plugin: &Path) -> Option<PathBuf> {
+    /// `plugin` gives the library's real file, not a link to it.
+    pub fn path(&self, plugin: impl FnOnce() -> PathBuf) -> Option<PathBuf> {
         match self {
-            Self::BesideThePlugin => Some(plugin.with_file_name(MONITOR_NAME)),
+            Self::BesideThePlugin => Some(plugin().with_file_name(MONITOR_NAME)),
             Self::At(path) => Some(path.clone()),
             Self::None => None,
         }

@@ -126,3 +126,18 @@ impl<T: Send + 'static> Worker<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use nix::sys::signal::Signal;
+
+    #[test]
+    fn a_worker_blocks_signals_and_leaves_its_owners_mask_alone() {
+        let is_blocked = || SigSet::thread_get_mask().unwrap().contains(Signal::SIGTERM);
+        let mut worker = Worker::new("test");
+        worker.start(is_blocked, WithoutThread::GiveUp);
+        wait::until([(worker.busy_signal().unwrap(), PollFlags::POLLIN)], None);
+        assert_eq!((worker.take_result(), is_blocked()), (Some(true), false));
+    }
+}

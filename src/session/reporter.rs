@@ -11,10 +11,10 @@ use oomwatch::sources::kmsg::Position;
 use oomwatch::step::{Event, Step};
 
 pub struct Reporter {
-    /// While there is a monitor, this is only told the events, so that it can take over.
+    /// Idle while there is a monitor.
     standalone: Standalone,
     monitor: Option<Monitor>,
-    /// The events that `standalone` has not been told yet.
+    /// The step's events so far, which `standalone` learns when it takes over.
     events: Vec<Event>,
     reads_oomkilled: bool,
 }
@@ -22,12 +22,11 @@ pub struct Reporter {
 impl Reporter {
     pub fn start(config: Config, arguments: Vec<Vec<u8>>, step: &Step) -> Self {
         // Each side has a position of its own. Both start now, before any task can be killed.
-        let open_log = || config.sources.kmsg.then(Position::at_the_end);
-        let own_log = open_log().and_then(|opened| {
+        let own_log = config.sources.kmsg.then(Position::at_the_end).and_then(|opened| {
             opened.map_err(|error| log::verbose(&format!("not using /dev/kmsg: {error}"))).ok()
         });
-        let monitor = config.monitor.path(&plugin_path()).and_then(|path| {
-            let log = open_log().filter(|_| own_log.is_some()).transpose();
+        let monitor = config.monitor.path(plugin_path).and_then(|path| {
+            let log = own_log.is_some().then(Position::at_the_end).transpose();
             let started = log.and_then(|log| Monitor::start(&path, arguments, step, log));
             started
                 .map_err(|error| explain(&format!("cannot start {}: {error}", path.display())))

@@ -120,6 +120,39 @@ fn a_checkpoint_from_the_middle_of_anothers_storm_keeps_its_place_in_the_log() {
 }
 
 #[test]
+fn a_monitor_that_gave_up_the_log_keeps_its_place_in_it() {
+    let node = Node::new();
+    let mut stepd = Stepd::start(&node, "");
+    node.kill(0, 71);
+    stepd.hears("Ask for more");
+    stepd.meanwhile(|| {
+        node.write("/dev/kmsg-fails-once", "");
+        node.log("any line");
+        node.raise(&node.task_cgroup(1), 1);
+    });
+    stepd.reap(1, 0);
+    stepd.hears("task1: [?] terminated");
+    wait_until("the records", || node.read("record").lines().count() == 2);
+    stepd.signal_monitor(Signal::SIGKILL);
+    assert_eq!(stepd.finish().logs("no longer reading /dev/kmsg").victims(), "0/71/child 1/?/?");
+}
+
+#[test]
+fn a_late_line_that_the_monitor_absorbed_is_no_kill_for_the_hooks() {
+    let node = Node::new();
+    let mut stepd = Stepd::start(&node, "");
+    node.raise(&node.task_cgroup(1), 1);
+    stepd.reap(1, 0);
+    stepd.hears("task1: [?] terminated");
+    wait_until("the record", || !node.read("record").is_empty());
+    node.log_report(71, &node.task_cgroup(1));
+    // Its answer shows that the monitor has read the line.
+    stepd.reap(2, SIGKILLED);
+    stepd.signal_monitor(Signal::SIGKILL);
+    assert_eq!(stepd.finish().victims(), "1/?/?");
+}
+
+#[test]
 fn a_wait_that_ran_out_does_not_cost_the_final_flush() {
     let node = Node::new();
     let mut stepd = Stepd::start(&node, "");

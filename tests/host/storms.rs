@@ -268,16 +268,22 @@ fn another_jobs_storm_is_skipped_and_our_kill_in_it_is_not() {
 }
 
 #[test]
-fn stale_statistics_are_corrected_from_the_cgroup() {
-    let node = Node::new();
-    let stepd = Stepd::start(&node, "");
-    node.set(JOB, "memory.stat", format!("anon 0\nshmem {}", 200 << 20));
-    node.raise(&node.task_cgroup(0), 1);
-    node.log("memory: usage 303104kB, limit 303104kB, failcnt 9");
-    node.log(&format!("Memory cgroup stats for {JOB}:"));
-    ["anon 100663296", "file 24117248", "shmem 24117248"].iter().for_each(|line| node.log(line));
-    node.log_verdict(71, &node.task_cgroup(0));
-    stepd.finish().says("then held: hog 96M; shared memory").says("/dev/shm 200M.\n");
+fn stale_statistics_are_raised_from_the_cgroup_and_never_lowered() {
+    for (now_mib, shown) in
+        [(200, "/dev/shm 200M.\n"), (0, "/dev/shm 23M; unaccounted for 177M.\n")]
+    {
+        let node = Node::new();
+        let stepd = Stepd::start(&node, "");
+        node.set(JOB, "memory.stat", format!("anon 0\nshmem {}", now_mib << 20));
+        node.raise(&node.task_cgroup(0), 1);
+        node.log("memory: usage 303104kB, limit 303104kB, failcnt 9");
+        node.log(&format!("Memory cgroup stats for {JOB}:"));
+        ["anon 100663296", "file 24117248", "shmem 24117248"]
+            .iter()
+            .for_each(|line| node.log(line));
+        node.log_verdict(71, &node.task_cgroup(0));
+        stepd.finish().says("then held: hog 96M; shared memory").says(shown);
+    }
 }
 
 #[test]

@@ -44,6 +44,7 @@ int open64(const char *path, int flags, ...) {
 
 ssize_t read(int descriptor, void *buffer, size_t size) {
     if (!is_log(descriptor)) return syscall(SYS_read, descriptor, buffer, size);
+    if (!unlink("dev/kmsg-fails-once")) return errno = EIO, -1;
     ssize_t length = pread(descriptor, buffer, size < 1024 ? size : 1024, lseek(descriptor, 0, SEEK_CUR));
     const char *end = length > 0 ? memchr(buffer, '\n', (size_t)length) : NULL;
     if (!end) return errno = EAGAIN, -1;

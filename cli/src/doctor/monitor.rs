@@ -14,7 +14,7 @@ const WITHOUT: &str = "Kills are then reported only when a task exits.";
 
 pub fn check(config: &Config, library: &Path, findings: &mut Findings) {
     let library = library.canonicalize().unwrap_or_else(|_| library.into());
-    let Some(path) = config.monitor.path(&library) else {
+    let Some(path) = config.monitor.path(|| library.clone()) else {
         return findings
             .note(format_args!("The monitor is switched off by monitor=none. {WITHOUT}"));
     };
