@@ -26,23 +26,19 @@ const NEIGHBOURS: &str = r#"measure_harm; ways=(no_plugin plugin library_alone)
         for out in out-*; do way=${out#out-}; echo ${way%-?} lost $((3 - $(grep -c intact $out))); done | tee /dev/console
     done 2>/dev/null"#;
 
-/// The three ways storm side by side, which keeps the processors busy. It goes on until each has had
-/// its 1,000 kills, also if a parent dies early.
+/// One storm at a time. Side by side they kill each other's parents, also with no plugin: a write to a
+/// shared disk can be charged to another job. It goes on until each way has had its 1,000 kills.
 const STORMS: &str = r#"measure_harm; declare -A kills; ways=(no_plugin plugin library_alone)
     for ((round = 0; kills[no_plugin] < 1000 || kills[plugin] < 1000 || kills[library_alone] < 1000; round++)); do
-        exec 5>go; flock 5
         for turn in 0 1 2; do
-            way=${ways[(round + turn) % 3]}; $way
-            as alice timeout -k 5 200 srun --mem=30 sh -c 'head -c 23M /dev/zero >/dev/shm/$0
-                echo $SLURM_JOB_ID >job-$0; exec flock -sF go hog-storm 170' $way >out-$way 2>/dev/null 5>&- &
-            await test -s job-$way
+            way=${ways[(round + turn) % 3]}; $way; exec 5>go; flock 5
+            as alice timeout -k 5 200 srun --mem=30 sh -c 'head -c 23M /dev/zero >/dev/shm/ballast
+                echo $SLURM_JOB_ID >job; exec flock -sF go hog-storm 170' >out 2>/dev/null 5>&- &
+            await test -s job; busy CONT; flock -u 5; wait; busy STOP; idle
+            ((kills[$way] += $(grep -c "^[0-9]* $(<job) " /scene/roll)))
+            echo $way lost $((1 - $(grep -c intact out))) | tee /dev/console
+            rm job /dev/shm/ballast
         done
-        flock -u 5; wait; idle
-        for way in ${ways[@]}; do
-            ((kills[$way] += $(grep -c "^[0-9]* $(<job-$way) " /scene/roll)))
-            echo $way lost $((1 - $(grep -c intact out-$way))) | tee /dev/console
-        done
-        rm job-* /dev/shm/*
     done"#;
 
 /// `innocent` is the name of the processes that should have lived.
