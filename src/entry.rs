@@ -1,7 +1,7 @@
-//! What the library exports. Outside slurmstepd, no hook does anything.
+//! What the library exports. Outside slurmstepd, it only adds its options.
 
-use crate::session;
 use crate::slurm::{SLURM_VERSION, Spank, log, spank_t};
+use crate::{options, session};
 use oomwatch::threads::survive;
 use std::ffi::{CStr, c_char, c_int};
 
@@ -36,6 +36,8 @@ unsafe extern "C" fn slurm_spank_init(
     argc: c_int,
     argv: *const *const c_char,
 ) -> c_int {
+    // SAFETY: Slurm passed the handle to this hook.
+    options::register(&unsafe { Spank::new(handle) });
     run(handle, |spank| {
         let count = if argv.is_null() { 0 } else { argc.try_into().unwrap_or(0) };
         // SAFETY: Slurm passes `argc` strings from plugstack.conf, which outlive the call.

@@ -1,11 +1,14 @@
 //! Asks Slurm about the step and its tasks.
 
+use crate::options;
 use crate::slurm::Spank;
 use oomparse::Printable;
-use oomreport::MemoryOption;
-use oomwatch::step::{EXTERN, Request, Step};
-use std::ffi::CStr;
+use oomwatch::request::Request;
+use oomwatch::step::{EXTERN, Step};
+use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
+
+const NO_VALUE: u32 = 0xffff_fffe;
 
 pub struct Task {
     pub id: u32,
@@ -33,17 +36,11 @@ pub fn step(spank: &Spank) -> Option<Step> {
     })
 }
 
-pub fn request(spank: &Spank, step: &Step) -> Request {
-    let mb = |name: &CStr| spank.job_variable(name)?.parse().ok();
-    let is_set = |name| spank.job_variable(name).is_some_and(|value| !value.is_empty());
-    // An srun step inherits SLURM_JOB_GPUS from its script, with or without the GPUs.
-    let is_srun = step.name.starts_with(char::is_numeric);
-    Request {
-        option: (mb(c"SLURM_MEM_PER_GPU").map(MemoryOption::PerGpu))
-            .or_else(|| mb(c"SLURM_MEM_PER_CPU").map(MemoryOption::PerCpu))
-            .or_else(|| mb(c"SLURM_MEM_PER_NODE").map(MemoryOption::PerNode)),
-        has_gpus: is_set(c"SLURM_STEP_GPUS") || (!is_srun && is_set(c"SLURM_JOB_GPUS")),
-    }
+pub fn request(spank: &Spank, step: &Step, has_cgroup: bool) -> Request {
+    let index = spank.array_task_id().filter(|&index| index < NO_VALUE);
+    let variable = |name: &str| spank.job_variable(&CString::new(name).ok()?);
+    let request = Request::new(step, spank.array_job_id().zip(index), &variable);
+    Request { warning: options::warning(), has_cgroup, ..request }
 }
 
 pub fn task(spank: &Spank) -> Option<Task> {

@@ -12,6 +12,8 @@ mod entry;
 mod items;
 #[allow(unsafe_code)]
 mod libjob;
+#[allow(unsafe_code)]
+mod options;
 mod session;
 #[allow(unsafe_code)]
 mod slurm;

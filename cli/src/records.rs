@@ -2,7 +2,7 @@
 
 use crate::args::Inputs;
 use crate::input::{self, Consumer, Found, Outcome};
-use oomreport::Record;
+use oomreport::Victim;
 use std::io::{self, ErrorKind, Write};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
@@ -11,7 +11,7 @@ const BATCH: usize = 512;
 
 #[allow(clippy::large_enum_variant, reason = "the large one is the usual one")]
 enum Line {
-    New(Record),
+    New(Victim),
     Stored(Vec<u8>),
 }
 
@@ -35,7 +35,7 @@ fn write(batches: Receiver<Vec<Line>>, out: &mut impl Write) -> io::Result<()> {
         text.clear();
         for line in batch {
             match line {
-                Line::New(record) => record.write_json(&mut text),
+                Line::New(victim) => victim.write_json(&mut text),
                 Line::Stored(line) => {
                     text.extend([&String::from_utf8_lossy(line.trim_ascii_end()), "\n"])
                 }
@@ -49,13 +49,14 @@ fn write(batches: Receiver<Vec<Line>>, out: &mut impl Write) -> io::Result<()> {
 
 impl Consumer for Batches {
     fn wants_details(&self) -> bool {
-        false
+        true
     }
 
     fn take(&mut self, found: Found<'_>) -> io::Result<()> {
-        self.batch.push(
-            found.stored.map_or(Line::New(found.victim.record), |line| Line::Stored(line.into())),
-        );
+        let mut victim = found.victim;
+        // They are not written, and a batch of whole tables would be large.
+        victim.facts.processes = Vec::new();
+        self.batch.push(found.stored.map_or(Line::New(victim), |line| Line::Stored(line.into())));
         if self.batch.len() < BATCH { Ok(()) } else { self.flush() }
     }
 

@@ -48,6 +48,7 @@ pub fn run(channel: &Channel) -> io::Result<()> {
         if monitor.wakeups.after_wait(&mut monitor.pipeline, is_ready) {
             monitor.scan()?;
         }
+        monitor.pipeline.sample_if_due();
         monitor.deliver();
         if monitor.answer().is_break() {
             return Ok(());
@@ -75,7 +76,7 @@ impl<'a> Monitor<'a> {
             is_orphaned: false,
             slurm_version,
             device_socket: config.devices.clone().filter(|_| !step.is_extern()),
-            pipeline: Pipeline::new(&config, step.clone(), log),
+            pipeline: Pipeline::new(&config, step.clone(), log).in_the_monitor(&config),
             checkpoint,
             wakeups: Wakeups::new(),
             stderr: Stderr::new(Prefix::new(slurm_version, &step.node, None)),
@@ -104,6 +105,7 @@ impl<'a> Monitor<'a> {
         let deadlines = [
             source_deadline,
             self.pipeline.deadline(),
+            self.pipeline.sample_deadline(),
             sinks.deadline(),
             self.stderr.deadline(),
             self.request_deadline,

@@ -101,7 +101,7 @@ impl Stderr {
                 log::copy(&format!("error: {}", line.text));
                 lines.push(format!("{}{}\n", self.prefix.now(), line.text));
             } else {
-                log::copy(&line.text);
+                log::copy(line.public_text());
                 lines.push(line.text + "\n");
             }
         }

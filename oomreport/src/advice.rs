@@ -1,95 +1,129 @@
-//! The sentence that says what to change. The true need is unknown, so a size is only an example.
+//! The sentences that say what to change.
 
 use crate::cause::is_steps_own_limit;
-use crate::size::{doubled, exact};
-use crate::{Cause, MemoryOption, Size, Victim, held};
+use crate::estimate::Basis;
+use crate::identity::defused;
+use crate::narrator::joined;
+use crate::size::{exact, rounded_up, whole_mib};
+use crate::suggestion::{Bound, Suggestion, Verdict, held_on_a_full_node};
+use crate::{Cause, Facts, Growth, MemoryOption, Size, Victim, held};
 
-const SPEND_LESS: &str = "Use less memory, or a node that has more.";
+const SPEND_LESS: &str = "Use less memory, or a node or partition that allows more.";
 
 pub(crate) fn describe(victim: &Victim) -> Option<String> {
     let Victim { record, facts } = victim;
-    let or_less = if held::shmem_is_large(victim) { ", or use less shared memory" } else { "" };
-    Some(match record.cause {
-        Cause::StepLimit if is_steps_own_limit(victim) => {
-            let example = step_example(victim);
-            let unless =
-                if facts.job_limit_kb.is_none() { " The job needs at least as much." } else { "" };
-            format!("Raise srun's own option, {example}{or_less}.{unless}")
-        }
-        Cause::JobLimit | Cause::StepLimit if has_whole_node(victim) => {
-            format!("The job already has about all of the node's memory. {SPEND_LESS}")
-        }
-        Cause::JobLimit | Cause::StepLimit => {
-            format!("Ask for more, {}{or_less}.", fitting_example(victim, record.limit_kb))
-        }
+    match record.cause {
+        Cause::JobLimit | Cause::StepLimit => for_slurms_limit(victim),
         Cause::CgroupLimit if facts.limit_cgroup.is_some() => {
-            format!("Ask whoever set that limit to raise it{or_less}.")
+            Some(format!("Ask whoever set that limit to raise it{}.", or_less_shmem(victim)))
         }
-        Cause::Node => return for_node(victim),
-        Cause::Numa => {
-            "Allow more NUMA nodes (see numactl and srun's binding), or use less memory.".into()
+        Cause::Node => for_node(victim),
+        Cause::Numa => Some(
+            "Allow more NUMA nodes (see numactl and srun's binding), or use less memory.".into(),
+        ),
+        Cause::CgroupLimit | Cause::Unknown => None,
+    }
+}
+
+pub(crate) fn help(facts: &Facts) -> Option<String> {
+    facts.help.as_ref().map(|address| format!("More help: {address}"))
+}
+
+fn or_less_shmem(victim: &Victim) -> &'static str {
+    if held::shmem_is_large(victim) { ", or use less shared memory" } else { "" }
+}
+
+fn for_slurms_limit(victim: &Victim) -> Option<String> {
+    let verdict = Verdict::of(victim);
+    let request = match verdict {
+        Verdict::Try(suggestion) => ask_for(victim, suggestion),
+        Verdict::TryMore => {
+            let option = match victim.facts.option {
+                Some(MemoryOption::PerCpu(_)) => "--mem-per-cpu",
+                Some(MemoryOption::PerGpu(_)) => "--mem-per-gpu",
+                _ => "--mem",
+            };
+            format!("Ask for more, with {option}{}.", or_less_shmem(victim))
         }
-        Cause::CgroupLimit | Cause::Unknown => return None,
+        Verdict::AtTheCeiling => {
+            format!("The job already has about all the memory that it can get here. {SPEND_LESS}")
+        }
+        Verdict::KernelMemory => {
+            return Some(
+                "A larger request is unlikely to help, since the kernel held most of this memory. \
+                 Use fewer processes, pipes, sockets or open files, or tell the cluster's admins."
+                    .into(),
+            );
+        }
+        Verdict::NotTheRequest => return None,
+    };
+    joined([Some(request), smaller_heap(victim, verdict), fewer_workers(victim)])
+}
+
+fn ask_for(victim: &Victim, suggestion: Suggestion) -> String {
+    let facts = &victim.facts;
+    let is_steps = is_steps_own_limit(victim);
+    let ask = if is_steps { "Raise srun's own option" } else { "Ask for more" };
+    let component = facts.component.filter(|_| !is_steps).map(|it| format!(" for component {it}"));
+    let in_place =
+        if suggestion.replaces_another { " in place of any other memory option" } else { "" };
+    let request = format!(
+        "{ask}{}, such as {suggestion}{in_place}{}.",
+        component.unwrap_or_default(),
+        or_less_shmem(victim)
+    );
+    let (estimate, reason) = (suggestion.estimate, suggestion.estimate.reason());
+    let basis = match (suggestion.bound, estimate.basis) {
+        (None, _) => format!("That is an estimate {reason}."),
+        (Some(Bound::Job), _) => {
+            "That is all that the job has, and only an estimate of the need.".into()
+        }
+        (Some(Bound::Ceiling), Basis::Blind) => {
+            "That is the most that a job can get here, and only an estimate of the need.".into()
+        }
+        (Some(Bound::Ceiling), _) => format!(
+            "That is the most that a job can get here, and may be too little: {} is an estimate {reason}.",
+            exact(rounded_up(estimate.kb))
+        ),
+    };
+    let job_kb = facts.allocated_kb.or(facts.job_limit_kb);
+    let job_too = is_steps && job_kb.is_none_or(|kb| kb < suggestion.total_kb);
+    format!("{request} {basis}{}", if job_too { " The job needs at least as much." } else { "" })
+}
+
+/// A JVM fills its heap with garbage, whatever the job's limit is.
+fn smaller_heap(Victim { record, facts }: &Victim, verdict: Verdict) -> Option<String> {
+    let (heap_kb, limit_kb) = facts.java_heap_kb.zip(record.limit_kb)?;
+    let fitting = |kb: u64| whole_mib(kb - kb / 4);
+    let next_kb = match verdict {
+        Verdict::Try(suggestion) if heap_kb > fitting(suggestion.total_kb) => suggestion.total_kb,
+        _ => limit_kb,
+    };
+    let (word, whose) =
+        if next_kb > limit_kb { ("Also", "that size") } else { ("Or", "the limit") };
+    (heap_kb > fitting(limit_kb)).then(|| {
+        format!(
+            "{word} lower Java's -Xmx from {} to fit {whose}, such as -Xmx{}.",
+            exact(heap_kb),
+            exact(fitting(next_kb))
+        )
     })
 }
 
-fn has_whole_node(Victim { record, facts }: &Victim) -> bool {
-    match record.limit_kb.zip(facts.node_kb) {
-        Some((limit, node)) => limit >= node - node / 10,
-        None => facts.option == Some(MemoryOption::PerNode(0)),
+fn fewer_workers(victim: &Victim) -> Option<String> {
+    if let Some(count) = held::workers(victim) {
+        let name = defused(victim.record.comm.as_ref()?);
+        return Some(format!(
+            "Or run fewer workers at once on a node: there were {count} x {name}."
+        ));
     }
-}
-
-/// The option's name, and its value now.
-fn option(option: Option<MemoryOption>, per_node_kb: Option<u64>) -> (&'static str, Option<u64>) {
-    let kb = |mb: u64| Some(mb.saturating_mul(1024)).filter(|&kb| kb > 0);
-    match option {
-        Some(MemoryOption::PerCpu(mb)) => ("--mem-per-cpu", kb(mb)),
-        Some(MemoryOption::PerGpu(mb)) => ("--mem-per-gpu", kb(mb)),
-        Some(MemoryOption::PerNode(mb)) => ("--mem", per_node_kb.or(kb(mb))),
-        None => ("--mem", per_node_kb),
-    }
-}
-
-fn example((name, now): (&str, Option<u64>)) -> String {
-    now.map_or(format!("with {name}"), |kb| format!("such as {name}={}", doubled(kb)))
-}
-
-/// Twice as much is no example if the node does not have it.
-fn fitting_example(victim: &Victim, per_node_kb: Option<u64>) -> String {
-    let (name, now) = option(victim.facts.option, per_node_kb);
-    match per_node_kb.zip(victim.facts.node_kb) {
-        Some((kb, node)) if kb > node / 2 => {
-            format!("with {name} (this node has {} in all)", Size::kb(node))
-        }
-        _ => example((name, now)),
-    }
-}
-
-/// A step cannot have more than its job, and its environment may hold the job's value, not its own.
-fn step_example(victim: &Victim) -> String {
-    let Victim { record, facts } = victim;
-    match (facts.option, record.limit_kb.zip(facts.job_limit_kb)) {
-        (Some(MemoryOption::PerCpu(_)), _) => "--mem-per-cpu or --mem".into(),
-        (Some(MemoryOption::PerGpu(_)), _) => "--mem-per-gpu or --mem".into(),
-        (_, Some((step, job))) if step.saturating_mul(4) > job => {
-            format!("such as --mem={}", exact(facts.allocated_kb.map_or(job, |kb| kb.min(job))))
-        }
-        _ => example(option(None, record.limit_kb)),
-    }
+    matches!(victim.facts.growth, Some(Growth::Workers { .. }))
+        .then(|| "Or run fewer workers at once on a node.".into())
 }
 
 fn for_node(victim: &Victim) -> Option<String> {
     let Victim { record, facts } = victim;
-    // Files that it mapped may be charged to someone else, but this much was surely the job's.
-    let least = record.anon_rss_kb.max(facts.job_held_kb).unwrap_or(0);
-    // The job was measured when the victim had freed some of its memory, or all.
-    let most = facts.job_held_kb.unwrap_or(0).saturating_add(record.anon_rss_kb.unwrap_or(0));
-    let most = [facts.job_peak_kb, facts.job_limit_kb]
-        .into_iter()
-        .flatten()
-        .fold(most, u64::min)
-        .max(least);
+    let (least, most) = held_on_a_full_node(victim);
     let has_job = record.step.is_some();
     let held = |threshold| {
         let perhaps = if least > threshold {
@@ -105,15 +139,11 @@ fn for_node(victim: &Victim) -> Option<String> {
     };
     let asked = facts.allocated_kb.filter(|&kb| kb > 0);
     if let Some(asked) = asked.filter(|&asked| most > asked) {
-        let example = match option(facts.option, None) {
-            ("--mem", _) => fitting_example(victim, Some(most)),
-            (name, _) => example((name, None)),
+        let cure = match Verdict::of(victim) {
+            Verdict::Try(suggestion) => ask_for(victim, suggestion),
+            _ => SPEND_LESS.into(),
         };
-        return Some(format!(
-            "{}, but asked for only {}. Ask for more, {example}.",
-            held(asked),
-            exact(asked)
-        ));
+        return Some(format!("{}, but asked for only {}. {cure}", held(asked), exact(asked)));
     }
     if let Some(node) = facts.node_kb.filter(|&node| most > node / 2) {
         return Some(format!("{} of the node's {}. {SPEND_LESS}", held(node / 2), Size::kb(node)));

@@ -8,9 +8,21 @@ pub(crate) fn on_node(record: &Record) -> String {
     record.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default()
 }
 
-/// The job's id, or else its SLUID.
+/// The job's id as its user knows it, or else its SLUID.
 pub(crate) fn job_name(record: &Record) -> Option<String> {
-    record.job.map(|job| job.to_string()).or_else(|| record.sluid.clone())
+    let element =
+        record.array_job.zip(record.array_task).map(|(job, task)| format!("{job}_{task}"));
+    element.or(record.job.map(|job| job.to_string())).or_else(|| record.sluid.clone())
+}
+
+/// `Job 4711`, or `Step 4711.0` where the limit is the step's own.
+pub(crate) fn holder(victim: &Victim) -> String {
+    match (job_name(&victim.record), &victim.record.step, is_steps_own_limit(victim)) {
+        (Some(job), Some(step), true) => format!("Step {job}.{step}"),
+        (_, _, true) => "The step".into(),
+        (Some(job), _, false) => format!("Job {job}"),
+        (None, _, false) => "The job".into(),
+    }
 }
 
 /// Whether it is a step's limit that only srun's option can raise.
@@ -27,20 +39,20 @@ pub(crate) fn describe(victim: &Victim) -> String {
     let Victim { record, facts } = victim;
     let on = on_node(record);
     let of = record.limit_kb.map(|kb| format!(" of {}", exact(kb))).unwrap_or_default();
-    let job = job_name(record);
+    let holder = holder(victim);
     match record.cause {
         Cause::StepLimit if is_steps_own_limit(victim) => {
-            let step = match job.zip(record.step.as_ref()) {
-                Some((job, step)) => format!("Step {job}.{step}"),
-                None => "The step".into(),
-            };
             let jobs = facts.job_limit_kb.map(|kb| format!(" The job's limit is {}.", exact(kb)));
             let jobs = jobs.unwrap_or_default();
-            format!("{step} reached its own limit{of} of host memory{on}, and needed more.{jobs}")
+            format!("{holder} reached its own limit{of} of host memory{on}, and needed more.{jobs}")
         }
         Cause::JobLimit | Cause::StepLimit => {
-            let job = job.map_or("The job".into(), |job| format!("Job {job}"));
-            format!("{job} reached its limit{of} of host memory{on}, and needed more.")
+            let is_lower = |&asked: &u64| record.limit_kb.is_some_and(|kb| kb < asked - asked / 50);
+            let asked = facts.allocated_kb.filter(is_lower).map(exact);
+            let asked =
+                asked.map(|size| format!(" The site sets that limit below its request of {size}."));
+            let asked = asked.unwrap_or_default();
+            format!("{holder} reached its limit{of} of host memory{on}, and needed more.{asked}")
         }
         Cause::CgroupLimit => match &facts.limit_cgroup {
             Some(path) => format!("The cgroup {path} reached its limit{of} of host memory{on}."),

@@ -1,5 +1,5 @@
-use crate::{Cause, Record};
-use oomparse::{Kill, Printable, Scope, Stats};
+use crate::{Cause, Growth, Record, Reservation};
+use oomparse::{Kill, Name, Printable, Scope, Stats};
 use std::cmp::Reverse;
 
 /// A victim's record, with the circumstances that only its report tells.
@@ -55,10 +55,50 @@ pub struct Facts {
     pub not_a_limit: bool,
     /// The step has GPUs.
     pub has_gpus: bool,
+    /// The rows of the kernel's table. They are not stored: `consumers` and `reservation` sum them up.
+    pub processes: Vec<Process>,
+    /// What the victim and its like had reserved and would have filled.
+    pub reservation: Option<Reservation>,
+    /// How the memory grew.
+    pub growth: Option<Growth>,
+    /// The victim's interpreter and script, such as `python3 fit.py`. It can hold secrets.
+    pub script: Option<String>,
+    /// The victim's `-Xmx`, if it was a JVM.
+    pub java_heap_kb: Option<u64>,
+    /// How long the job could still have run.
+    pub time_left_s: Option<u64>,
+    /// The most that Slurm or the site gives a job on this node.
+    pub ceiling_kb: Option<u64>,
+    /// The job may have been given another memory option than `option`, or another value.
+    pub option_is_unsure: bool,
+    /// The job's place in a heterogeneous job.
+    pub component: Option<u32>,
+    /// The step has ended, or ends with this kill.
+    pub ends_step: bool,
+    /// The address of the site's own page.
+    pub help: Option<String>,
 }
 
-/// The processes of one name.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// One process at the moment of the kill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Process {
+    /// Its process id, not a thread's.
+    pub pid: u32,
+    /// Its name.
+    pub name: Name,
+    /// Its address space.
+    pub total_vm_kb: u64,
+    /// Its resident memory.
+    pub rss_kb: u64,
+    /// The same, without files and shared memory, where the kernel says.
+    pub anon_kb: Option<u64>,
+    /// What is left of an allocation that it was seen to fill.
+    pub unfilled_kb: u64,
+}
+
+/// The processes of one name and script.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Consumer {
     /// Their name, as it is shown.
@@ -69,6 +109,8 @@ pub struct Consumer {
     pub rss_kb: u64,
     /// The same, without files and shared memory, where the kernel says.
     pub anon_kb: Option<u64>,
+    /// Their interpreter and script, where that is known. It can hold secrets.
+    pub script: Option<String>,
 }
 
 /// A `memory.oom.group` kill.
@@ -122,21 +164,53 @@ impl Victim {
             facts.shmem_kb = kill.stats.and_then(Stats::shmem_kb);
             facts.kernel_kb = kill.stats.and_then(Stats::kernel_kb);
             facts.consumers = consumers(kill).unwrap_or_default();
+            facts.processes = processes(kill).unwrap_or_default();
         }
-        Self { record, facts }
+        let mut victim = Self { record, facts };
+        victim.facts.reservation = Reservation::by_address_space(&victim);
+        victim.update_suggestion();
+        victim
     }
+
+    /// A copy that others than the job's user may see.
+    pub fn without_commands(&self) -> Self {
+        let mut public = self.clone();
+        public.record.command = None;
+        public.facts.script = None;
+        public.facts.consumers.iter_mut().for_each(|consumer| consumer.script = None);
+        public
+    }
+}
+
+fn is_slurmstepd(uid: u32, name: Name) -> bool {
+    uid == 0 && name.as_bytes() == b"slurmstepd"
+}
+
+fn processes(kill: &Kill<'_>) -> Option<Vec<Process>> {
+    let (table, page_kb) = kill.table.zip(kill.page_kb)?;
+    let rows = table.rows().iter().filter(|row| !is_slurmstepd(row.uid, row.name));
+    let processes = rows.map(|row| Process {
+        pid: row.tgid,
+        name: row.name,
+        total_vm_kb: row.total_vm_pages.saturating_mul(page_kb),
+        rss_kb: row.rss_pages.saturating_mul(page_kb),
+        anon_kb: row.anon_pages.map(|pages| pages.saturating_mul(page_kb)),
+        unfilled_kb: 0,
+    });
+    Some(processes.collect())
 }
 
 fn consumers(kill: &Kill<'_>) -> Option<Vec<Consumer>> {
     let (table, page_kb) = kill.table.zip(kill.page_kb)?;
     let mut programs: Vec<_> = table.programs().iter().collect();
-    programs.retain(|program| program.uid != 0 || program.name.as_bytes() != b"slurmstepd");
+    programs.retain(|program| !is_slurmstepd(program.uid, program.name));
     programs.sort_by_key(|program| Reverse(program.rss_pages));
     let consumers = programs.iter().map(|program| Consumer {
         name: program.name.to_string(),
         processes: program.processes,
         rss_kb: program.rss_pages.saturating_mul(page_kb),
         anon_kb: program.anon_pages.map(|pages| pages.saturating_mul(page_kb)),
+        script: None,
     });
     Some(consumers.collect())
 }

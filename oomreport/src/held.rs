@@ -3,6 +3,7 @@
 //! The usage and the victim's own size are exact. The kernel's statistics can be stale, and the
 //! other processes' sizes count shared pages many times. So each takes only what those before it left.
 
+use crate::identity::defused;
 use crate::{Consumer, Facts, Size, Victim};
 
 const MAX_PROGRAMS: usize = 3;
@@ -71,9 +72,7 @@ fn split(victim: &Victim, usage: u64) -> Parts {
 /// The victim's program gets `own`. All other processes share `available`, if they claim more.
 fn share_out(victim: &Victim, own: u64, available: u64) -> Vec<Share> {
     let Victim { record, facts } = victim;
-    let name = record.comm.as_deref().unwrap_or("?");
-    let victims_place = facts.consumers.iter().position(|consumer| consumer.name == name);
-    let victims_place = victims_place.filter(|_| own > 0);
+    let victims_place = victims_program(victim).filter(|_| own > 0);
     let claim = |index: usize, consumer: &Consumer| match (consumer.anon_kb, victims_place) {
         (_, Some(place)) if place == index && consumer.processes == 1 => 0,
         (Some(kb), Some(place)) if place == index => kb.saturating_sub(own),
@@ -91,14 +90,38 @@ fn share_out(victim: &Victim, own: u64, available: u64) -> Vec<Share> {
         let fitted = u128::from(asked) * u128::from(available) / claimed.max(1);
         let granted = u64::try_from(fitted).map_or(asked, |fitted| fitted.min(asked));
         let kb = granted + if victims_place == Some(index) { own } else { 0 };
-        let (name, processes) = (consumer.name.clone(), consumer.processes);
+        let name = consumer.script.as_ref().unwrap_or(&consumer.name).clone();
+        let processes = consumer.processes;
         shares.push(Share { name, processes, kb, is_estimate: asked - granted > kb / 8 });
     }
     if victims_place.is_none() && own > 0 {
+        let name = facts.script.as_deref().or(record.comm.as_deref()).unwrap_or("?");
         shares.push(Share { name: name.into(), processes: 1, kb: own, is_estimate: false });
     }
     shares.sort_by_key(|share| std::cmp::Reverse(share.kb));
     shares
+}
+
+fn victims_program(Victim { record, facts }: &Victim) -> Option<usize> {
+    let has_its_name = |it: &Consumer| Some(&it.name) == record.comm.as_ref();
+    // Without commands, several can look alike. The victim is in one that is large enough.
+    let may_hold_it = |it: &Consumer| it.rss_kb >= record.anon_rss_kb.unwrap_or(0) / 8 * 7;
+    let is_its = |it: &Consumer| has_its_name(it) && it.script == facts.script;
+    let mut consumers = facts.consumers.iter();
+    let likely = consumers.clone().position(|it| is_its(it) && may_hold_it(it));
+    likely.or_else(|| consumers.position(is_its))
+}
+
+/// How many processes of the victim's program held a large part of the memory together.
+pub(crate) fn workers(victim: &Victim) -> Option<u32> {
+    let program = &victim.facts.consumers[victims_program(victim)?];
+    let is_shared = victim.record.rss_kb? <= program.rss_kb / 3 * 2;
+    let is_large = program.rss_kb >= victim.facts.usage_kb? / 2;
+    (is_shared && is_large).then_some(program.processes)
+}
+
+pub(crate) fn is_mostly_kernel(victim: &Victim) -> bool {
+    victim.facts.usage_kb.is_some_and(|usage| split(victim, usage).kernel > usage / 2)
 }
 
 pub(crate) fn shmem_is_large(victim: &Victim) -> bool {
@@ -160,6 +183,6 @@ impl Share {
             many => format!("{many} x "),
         };
         let about = if self.is_estimate { "about " } else { "" };
-        format!("{count}{} {about}{}", self.name, Size::kb(self.kb))
+        format!("{count}{} {about}{}", defused(&self.name), Size::kb(self.kb))
     }
 }

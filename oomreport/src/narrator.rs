@@ -1,36 +1,54 @@
-use crate::cause::{self, job_name, on_node};
-use crate::{Cause, Record, Role, Victim, advice, held};
+use crate::{Cause, Timestamp, Victim, advice, cause, held, identity};
+
+/// After so long without a kill, the next one is a new event, and is explained again.
+const QUIET_US: i64 = 60_000_000;
 
 /// A line of a report, without its newline.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Line {
-    /// The text. Unless it is fixed, it starts with `oom-detect: `.
+    /// The text, for the job's user. Unless it is fixed, it starts with `oom-detect: `.
     pub text: String,
     /// It has one of the forms that sites' scripts match, and goes out as an error.
     pub fixed: bool,
+    /// The text without commands, if it has any.
+    public: Option<String>,
 }
 
 impl Line {
     /// A line of free wording.
     pub fn note(text: impl AsRef<str>) -> Self {
-        Self { text: format!("oom-detect: {}", text.as_ref()), fixed: false }
+        Self::restore(format!("oom-detect: {}", text.as_ref()), false)
     }
 
     /// A line that was made earlier, from its two fields.
     pub fn restore(text: String, fixed: bool) -> Self {
-        Self { text, fixed }
+        Self { text, fixed, public: None }
     }
 
-    fn fixed(text: String) -> Self {
-        Self { text, fixed: true }
+    /// The text that others than the job's user may see. A command line can hold secrets.
+    pub fn public_text(&self) -> &str {
+        self.public.as_ref().unwrap_or(&self.text)
+    }
+
+    pub(crate) fn fixed(text: String) -> Self {
+        Self::restore(text, true)
+    }
+
+    /// A note about a victim, in both forms.
+    pub(crate) fn about(victim: &Victim, word: impl Fn(&Victim) -> Option<String>) -> Option<Self> {
+        let line = Self::note(word(victim)?);
+        let public = Self::note(word(&victim.without_commands()).unwrap_or_default()).text;
+        Some(Self { public: Some(public).filter(|public| *public != line.text), ..line })
     }
 }
 
-/// Tells the victims of one step on one node, and each cause only once.
+/// Tells the victims of one step on one node. While kills follow each other, each cause is told once.
 #[derive(Clone, Debug, Default)]
 pub struct Narrator {
     told: Vec<Cause>,
+    has_warned_of_a_hang: bool,
+    last_kill: Option<Timestamp>,
 }
 
 impl Narrator {
@@ -41,7 +59,17 @@ impl Narrator {
 
     /// A narrator that goes on where another stopped, which had explained these causes.
     pub fn resume(explained: Vec<Cause>) -> Self {
-        Self { told: explained }
+        Self { has_warned_of_a_hang: !explained.is_empty(), told: explained, last_kill: None }
+    }
+
+    /// The same narrator, for which the latest kill was at this time.
+    pub fn with_last_kill(self, last_kill: Option<Timestamp>) -> Self {
+        Self { last_kill, ..self }
+    }
+
+    /// The time of the latest kill.
+    pub fn last_kill(&self) -> Option<Timestamp> {
+        self.last_kill
     }
 
     /// The causes that it has explained.
@@ -51,14 +79,35 @@ impl Narrator {
 
     /// The whole report of a victim: who it was, and the cause if that is new.
     pub fn tell(&mut self, victim: &Victim) -> Vec<Line> {
-        let mut lines = fixed_lines(&victim.record);
-        lines.push(Line::note(identity(victim)));
+        let mut lines = identity::fixed_lines(&victim.record);
+        lines.extend(Line::about(victim, |victim| Some(identity::describe(victim))));
         lines.extend(self.explain(victim));
         lines
     }
 
-    /// The cause, what held the memory and the advice. Nothing, if that cause has been told.
+    /// The cause, what held the memory, how it grew and the advice. Nothing that has just been told.
     pub fn explain(&mut self, victim: &Victim) -> Vec<Line> {
+        let Victim { record, facts } = victim;
+        if let Some((last, now)) = self.last_kill.zip(record.time)
+            && now.unix_us() - last.unix_us() > QUIET_US
+        {
+            *self = Self::new();
+        }
+        self.last_kill = self.last_kill.max(record.time);
+
+        let is_first = self.told.is_empty();
+        let mut lines = self.new_cause(victim).map_or(Vec::new(), |cause| {
+            self.told.push(cause);
+            diagnosis(victim, cause, is_first)
+        });
+        let outlook = identity::outlook(victim).filter(|_| !self.has_warned_of_a_hang);
+        self.has_warned_of_a_hang |= outlook.is_some();
+        let help = advice::help(facts).filter(|_| !lines.is_empty());
+        lines.extend(joined([outlook, help]).map(Line::note));
+        lines
+    }
+
+    fn new_cause(&self, victim: &Victim) -> Option<Cause> {
         let Victim { record, facts } = victim;
         let is_vague = match record.cause {
             Cause::Unknown => !facts.manual && !facts.not_a_limit,
@@ -70,91 +119,42 @@ impl Narrator {
             Cause::Unknown if facts.not_a_limit && self.told.contains(&Cause::Node) => Cause::Node,
             other => other,
         };
-        if self.told.contains(&as_told) || (is_vague && !self.told.is_empty()) {
-            return Vec::new();
-        }
-        let is_first = self.told.is_empty();
-        self.told.push(as_told);
-
-        let holder = match as_told {
-            Cause::JobLimit => "job",
-            Cause::StepLimit => "step",
-            _ => "cgroup",
-        };
-        // A GPU's memory can be a NUMA node.
-        let was_host = as_told != Cause::Numa && !facts.not_a_limit && !facts.manual;
-        let sentences = [
-            Some(cause::describe(victim)),
-            (facts.has_gpus && was_host && is_first)
-                .then(|| "This was host memory (RAM), not GPU memory.".into()),
-            held::describe(victim).map(|list| format!("The {holder} then held: {list}.")),
-            advice::describe(victim),
-        ];
-        sentences.into_iter().flatten().map(Line::note).collect()
+        let is_known = self.told.contains(&as_told) || (is_vague && !self.told.is_empty());
+        (!is_known).then_some(as_told)
     }
 }
 
-fn pid(record: &Record) -> String {
-    record.pid.map_or("?".into(), |pid| pid.to_string())
-}
-
-fn fixed_lines(record: &Record) -> Vec<Line> {
-    let comm = record.comm.as_deref().unwrap_or("?");
-    let (who, unknown) = match record.task {
-        Some(task) => (format!("task{task}"), ""),
-        None => (format!("pid {}", pid(record)), " (task id unknown)"),
-    };
-    let size = |label, kb: Option<u64>| {
-        kb.filter(|&kb| kb > 0).map(|kb| format!(" {label}: {}M", kb / 1024)).unwrap_or_default()
-    };
-    let sizes = size("VmSize", record.total_vm_kb) + &size("RSS", record.rss_kb);
-    let mut lines =
-        vec![Line::fixed(format!("{who}: [{comm}]{unknown} terminated by OOM killer."))];
-    lines.extend((!sizes.is_empty()).then(|| Line::fixed(format!("{who}:{sizes}"))));
-    lines
-}
-
-fn identity(victim: &Victim) -> String {
+fn diagnosis(victim: &Victim, cause: Cause, is_first: bool) -> Vec<Line> {
     let Victim { record, facts } = victim;
-    let on = on_node(record);
-    let who = match record.pid {
-        Some(pid) => format!("pid {pid}{on}"),
-        None if facts.uncounted => format!("At least one process{on} (pid ?)"),
-        None => format!("A process{on} (pid ?)"),
+    let holder = match cause {
+        Cause::JobLimit => "job",
+        Cause::StepLimit => "step",
+        _ => "cgroup",
     };
-    let task = record.task.map(|task| match record.step.as_deref() {
-        Some("batch") => "the batch script".into(),
-        _ => format!("task {task}"),
-    });
-    let step =
-        job_name(record).zip(record.step.as_ref()).map(|(job, step)| format!("step {job}.{step}"));
-    let is_slurmstepd = record.uid == Some(0) && record.comm.as_deref() == Some("slurmstepd");
-    let mut text = match (task, record.role, step) {
-        (None, _, Some(step)) if is_slurmstepd => format!(
-            "{who} was slurmstepd, the part of Slurm that runs {step}. \
-             If the job hangs now, cancel it with scancel."
-        ),
-        (Some(task), Some(Role::Task), _) => format!("{who} was {task} itself."),
-        (Some(task), Some(Role::Child), _) => format!("{who} was a child of {task}."),
-        (Some(task), None, Some(step)) => format!("{who} belonged to {task} of {step}."),
-        (Some(task), None, None) => format!("{who} belonged to {task}."),
-        (None, _, Some(step)) => format!("{who} belonged to {step}."),
-        (None, _, None) => match &record.cgroup {
-            Some(cgroup) => format!("{who} was in the cgroup {cgroup}."),
-            None => format!("{who} is not tied to a job by the log."),
-        },
-    };
-    match facts.group.map(|group| group.first_pid) {
-        Some(Some(first)) => {
-            text += &format!(" It went with pid {first}, the first victim (memory.oom.group).");
-        }
-        Some(None) => text += " It went with an earlier victim (memory.oom.group).",
-        None if facts.uncounted => text += " Its whole cgroup went with it (memory.oom.group).",
-        None if facts.unconfirmed => text += " The log shows that it was chosen, but not the kill.",
-        None if record.role == Some(Role::Child) => {
-            text += " If the task runs on, it may hang, or its results may be incomplete.";
-        }
-        None => {}
-    }
-    text
+    // A GPU's memory can be a NUMA node.
+    let was_host = cause != Cause::Numa && !facts.not_a_limit && !facts.manual;
+    let rss_is_above =
+        record.rss_kb.zip(record.limit_kb).is_some_and(|(rss, kb)| rss >> 10 > kb >> 10);
+    let what_ran_out = joined([
+        Some(cause::describe(victim)),
+        (facts.has_gpus && was_host && is_first)
+            .then(|| "This was host memory (RAM), not GPU memory.".into()),
+        rss_is_above.then(|| {
+            "RSS is above the limit because it also counts shared files, such as libraries.".into()
+        }),
+    ]);
+    let held =
+        |victim: &Victim| Some(format!("The {holder} then held: {}.", held::describe(victim)?));
+    let lines = [
+        what_ran_out.map(Line::note),
+        Line::about(victim, held),
+        facts.growth.map(|growth| Line::note(growth.describe(holder))),
+        advice::describe(victim).map(Line::note),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+/// The sentences that there are, as one line.
+pub(crate) fn joined<const N: usize>(sentences: [Option<String>; N]) -> Option<String> {
+    sentences.into_iter().flatten().reduce(|line, sentence| line + " " + &sentence)
 }

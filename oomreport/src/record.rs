@@ -28,6 +28,13 @@ pub struct Record {
     pub limit_kb: Option<u64>,
     pub cause: Cause,
     pub source: Source,
+    /// The victim's command line, shortened. It can hold secrets.
+    pub command: Option<String>,
+    pub rank: Option<u32>,
+    pub run_time_ms: Option<u64>,
+    pub array_job: Option<u32>,
+    pub array_task: Option<u32>,
+    pub suggested_mem_kb: Option<u64>,
 }
 
 /// Defines an enum together with the words that stand for it in the record.
@@ -104,13 +111,11 @@ impl Record {
         let sizes = kill.sizes;
         let rss = sizes.anon_rss_kb.zip(sizes.file_rss_kb);
         Self {
-            time: None,
             node: kill.host.map(shown),
             job: path.and_then(|path| path.job),
             step: path.and_then(|path| path.step).map(String::from),
             sluid: path.and_then(|path| path.sluid).map(String::from),
             task: path.and_then(|path| path.task),
-            role: None,
             uid: kill.uid,
             pid: Some(kill.pid),
             comm: kill.name.map(|name| name.to_string()),
@@ -125,6 +130,7 @@ impl Record {
             limit_kb: kill.limit_kb,
             cause: Cause::of(kill, path),
             source: Source::Kmsg,
+            ..Self::default()
         }
     }
 }

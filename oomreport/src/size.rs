@@ -1,5 +1,8 @@
 use std::fmt;
 
+const MIB: u64 = 1 << 10;
+const GIB: u64 = 1 << 20;
+
 /// An amount of memory in kB. It displays as Slurm's options spell it, rounded down: `180M`, `11.2G`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Size(u64);
@@ -35,11 +38,15 @@ pub(crate) fn exact(kb: u64) -> String {
     }
 }
 
-/// Twice the amount, as a value that Slurm's options take.
-pub(crate) fn doubled(kb: u64) -> String {
-    let twice = kb.saturating_mul(2);
-    match twice > 1 << 21 {
-        true => format!("{}G", twice.div_ceil(1 << 20)),
-        false => exact(twice.div_ceil(1 << 10).max(1) << 10),
-    }
+/// The roundest size that is a little above the amount, and that Slurm's options take.
+pub(crate) fn rounded_up(kb: u64) -> u64 {
+    let to = |unit: u64, slack: u64| {
+        kb.checked_next_multiple_of(unit).filter(|rounded| rounded - kb <= kb / slack)
+    };
+    let rounded = to(GIB, 18).or(to(100 * MIB, 25)).or(to(10 * MIB, 25));
+    rounded.or(kb.max(1).checked_next_multiple_of(MIB)).unwrap_or(kb)
+}
+
+pub(crate) fn whole_mib(kb: u64) -> u64 {
+    kb / MIB * MIB
 }

@@ -5,9 +5,11 @@ use oomparse::Printable;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub const DEFAULT_OOMKILLED: &str = "/proc/oomkilled";
 pub const DEFAULT_DEVICE_SOCKET: &str = "/run/oom-detect/devices.sock";
+const MAX_HELP_BYTES: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
@@ -18,6 +20,10 @@ pub struct Config {
     pub oomkilled: PathBuf,
     pub devices: Option<PathBuf>,
     pub monitor: MonitorChoice,
+    /// The longest pause between samples. `None` takes no samples.
+    pub sample: Option<Duration>,
+    pub max_mem_kb: Option<u64>,
+    pub help: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,6 +62,9 @@ impl Config {
             oomkilled: DEFAULT_OOMKILLED.into(),
             devices: None,
             monitor: MonitorChoice::BesideThePlugin,
+            sample: Some(Duration::from_secs(30)),
+            max_mem_kb: None,
+            help: None,
         };
         let complaints = arguments.filter_map(|argument| {
             let reason = config.apply(argument, node).err()?;
@@ -81,12 +90,32 @@ impl Config {
                 self.max_reports = count.ok_or("it takes a whole number, 0 or more")?;
             }
             (b"sources", Some(list)) => self.set_sources(list)?,
-            (b"record" | b"oomkilled" | b"max_reports" | b"sources" | b"monitor", None) => {
+            (b"sample", Some(seconds)) => {
+                let seconds = str::from_utf8(seconds).ok().and_then(|it| it.parse::<f64>().ok());
+                let seconds = seconds.filter(|it| *it == 0.0 || (0.02..=86_400.0).contains(it));
+                let seconds = seconds.ok_or("it takes 0, or seconds from 0.02 to 86400")?;
+                self.sample = (seconds > 0.0).then(|| Duration::from_secs_f64(seconds));
+            }
+            (b"max_mem", Some(size)) => {
+                let kb = size_kb(size, 1 << 20).filter(|&kb| kb >= 1024);
+                self.max_mem_kb =
+                    Some(kb.ok_or("it takes a size as --mem does, such as 4000M or 250G")?);
+            }
+            (b"help", Some(address)) if (1..=MAX_HELP_BYTES).contains(&address.len()) => {
+                self.help = Some(Printable::new(address).to_string());
+            }
+            (b"help", Some(_)) => return Err("it takes an address of at most 300 bytes"),
+            (
+                b"record" | b"oomkilled" | b"max_reports" | b"sources" | b"monitor" | b"sample"
+                | b"max_mem" | b"help",
+                None,
+            ) => {
                 return Err("it needs a value, after =");
             }
             _ => {
                 return Err(
-                    "known are do_syslog, record=, max_reports=, sources=, oomkilled=, devices, monitor=",
+                    "known are do_syslog, record=, max_reports=, sources=, oomkilled=, devices, monitor=, \
+                     sample=, max_mem=, help=",
                 );
             }
         }
@@ -107,6 +136,21 @@ impl Config {
         self.sources = sources;
         Ok(())
     }
+}
+
+/// A whole number with K, M, G or T after it, or else of so many bytes.
+pub(crate) fn size_kb(text: &[u8], plain_bytes: u64) -> Option<u64> {
+    let text = str::from_utf8(text).ok()?.to_uppercase();
+    let (number, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    let unit_bytes: u64 = match unit {
+        "" => plain_bytes,
+        "K" | "KB" => 1 << 10,
+        "M" | "MB" => 1 << 20,
+        "G" | "GB" => 1 << 30,
+        "T" | "TB" => 1 << 40,
+        _ => return None,
+    };
+    Some(unit_bytes.checked_mul(number.parse().ok()?)? / 1024)
 }
 
 /// slurmstepd's working directory is no place that an admin means.

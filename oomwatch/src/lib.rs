@@ -5,16 +5,24 @@
 
 #![deny(unsafe_code)]
 
+mod alerts;
 pub mod attribution;
 pub mod cgroups;
 pub mod checkpoint;
 pub mod config;
+mod context;
 mod enrich;
 pub mod fault;
 pub mod log;
+pub mod options;
 pub mod pipeline;
 pub mod protocol;
+pub mod request;
+mod sampler;
+mod signals;
 pub mod sinks;
+mod site;
+mod slurm_conf;
 pub mod sources;
 pub mod step;
 pub mod threads;

@@ -2,8 +2,8 @@
 
 use crate::cgroups::Hierarchy;
 use crate::protocol::{wire_enum, wire_struct};
+use crate::request::Request;
 use oomparse::SlurmPath;
-use oomreport::MemoryOption;
 
 pub const EXTERN: &str = "extern";
 
@@ -21,14 +21,6 @@ pub struct Step {
     pub container: Option<u64>,
 }
 wire_struct!(Step { job, name, uid, node, task_count, allocated_kb, stepd_pid, container });
-
-/// What the job's environment says. Its user controls that, so it only ever shapes the wording.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Request {
-    pub option: Option<MemoryOption>,
-    pub has_gpus: bool,
-}
-wire_struct!(Request { option, has_gpus });
 
 /// A cgroup of the step, with the value of its `oom_kill` counter before any task ran in it.
 #[derive(Clone, Debug)]
@@ -72,6 +64,14 @@ impl Step {
     /// The extern step holds adopted processes. It has no tasks, and no stderr of a user's.
     pub fn is_extern(&self) -> bool {
         self.name == EXTERN
+    }
+
+    pub fn is_batch(&self) -> bool {
+        self.name == "batch"
+    }
+
+    pub fn is_srun(&self) -> bool {
+        self.name.starts_with(char::is_numeric)
     }
 
     /// The step's cgroup, given that of one of its processes. `None` if Slurm made none for it.

@@ -64,8 +64,8 @@ pub fn task_post_fork(spank: &Spank) {
         // This step's slurmstepd reaps no child but its own, and the answer lets us reap ours.
         return session.reporter.sync(SyncKind::Scan);
     }
-    session.at_the_first_task(spank);
     if let Some(items::Task { id, pid }) = items::task(spank) {
+        session.at_the_first_task(spank, pid);
         let counter = session.counter_of(pid);
         session.running_pids.insert(pid);
         session.reporter.post(Event::TaskStarted { id, pid, counter });
@@ -77,7 +77,7 @@ pub fn task_exit(spank: &Spank) {
     let Some(mut session) = try_lock(&SESSION) else { return };
     let Some(session) = session.as_mut() else { return };
     let Some(items::Task { id, pid }) = items::task(spank) else { return };
-    session.at_the_first_task(spank);
+    session.at_the_first_task(spank, pid);
     session.running_pids.remove(&pid);
     session.reporter.task_ended(id, pid, items::may_have_died_of_sigkill(spank));
     // After the last task, Slurm closes the user's stderr.
@@ -114,11 +114,15 @@ fn job_container(list: &Path) -> Option<u64> {
 
 impl Session {
     /// By now the job's environment is complete, and descriptor 2 is the user's stderr.
-    fn at_the_first_task(&mut self, spank: &Spank) {
+    fn at_the_first_task(&mut self, spank: &Spank, pid: u32) {
         if !self.has_seen_a_task {
             self.has_seen_a_task = true;
-            self.reporter.post(Event::Request { request: items::request(spank, &self.step) });
+            let has_cgroup = cgroups::of_process(pid)
+                .is_ok_and(|(_, leaf)| self.step.cgroup_in(&leaf).is_some());
             self.reporter.hand_over_stderr();
+            self.reporter
+                .post(Event::Request { request: items::request(spank, &self.step, has_cgroup) });
+            self.reporter.write_early_lines();
         }
     }
 

@@ -9,6 +9,7 @@ use oomwatch::pipeline::Pipeline;
 use oomwatch::protocol::SyncKind;
 use oomwatch::sources::kmsg::Position;
 use oomwatch::step::{Event, Step};
+use std::time::Instant;
 
 pub struct Reporter {
     /// Idle while there is a monitor.
@@ -47,6 +48,11 @@ impl Reporter {
 
     pub fn hand_over_stderr(&mut self) {
         self.with_monitor(Monitor::hand_over_stderr);
+    }
+
+    /// Without a monitor, nothing else would reach the user before a task's exit.
+    pub fn write_early_lines(&mut self) {
+        self.standalone.write_lines(Instant::now());
     }
 
     pub fn task_ended(&mut self, id: u32, pid: u32, by_sigkill: bool) {

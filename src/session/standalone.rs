@@ -78,7 +78,7 @@ impl Standalone {
     }
 
     /// Slurm's logger would block for 5 s on a full pipe, holding a lock that all of slurmstepd needs.
-    fn write_lines(&mut self, limit: Instant) {
+    pub fn write_lines(&mut self, limit: Instant) {
         let (user, stderr) = (&mut self.pipeline.sinks.user, std::io::stderr());
         while user.has_lines()
             && wait::until([(stderr.as_fd(), PollFlags::POLLOUT)], Some(limit)).any()

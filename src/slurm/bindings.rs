@@ -40,8 +40,26 @@ pub const S_JOB_ARRAY_ID: spank_item = 30;
 pub const S_JOB_ARRAY_TASK_ID: spank_item = 31;
 pub type spank_item = ::std::os::raw::c_uint;
 pub use self::spank_item as spank_item_t;
+pub type spank_opt_cb_f = ::std::option::Option<
+    unsafe extern "C" fn(
+        val: ::std::os::raw::c_int,
+        optarg: *const ::std::os::raw::c_char,
+        remote: ::std::os::raw::c_int,
+    ) -> ::std::os::raw::c_int,
+>;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct spank_option {
+    pub name: *mut ::std::os::raw::c_char,
+    pub arginfo: *mut ::std::os::raw::c_char,
+    pub usage: *mut ::std::os::raw::c_char,
+    pub has_arg: ::std::os::raw::c_int,
+    pub val: ::std::os::raw::c_int,
+    pub cb: spank_opt_cb_f,
+}
 unsafe extern "C" {
     pub fn spank_remote(spank: spank_t) -> ::std::os::raw::c_int;
+    pub fn spank_option_register(spank: spank_t, opt: *mut spank_option) -> spank_err_t;
     pub fn spank_get_item(spank: spank_t, item: spank_item_t, ...) -> spank_err_t;
     pub fn spank_getenv(
         spank: spank_t,

@@ -17,7 +17,7 @@ pub fn to_user(line: &Line) {
     send(if line.fixed { sys::slurm_error } else { sys::slurm_spank_log }, &line.text);
 }
 
-/// To slurmd's log. Only for init: later, errors also go to the user.
+/// In init this goes to slurmd's log alone. Later, and in `srun`, it goes to the user.
 pub fn error(text: &str) {
     send(sys::slurm_error, &format!("oom-detect: {text}"));
 }

@@ -53,6 +53,8 @@ items! {
     step_id: S_JOB_STEPID as u32,
     local_task_count: S_JOB_LOCAL_TASK_COUNT as u32,
     job_memory_mb: S_JOB_ALLOC_MEM as u64,
+    array_job_id: S_JOB_ARRAY_ID as u32,
+    array_task_id: S_JOB_ARRAY_TASK_ID as u32,
     task_global_id: S_TASK_GLOBAL_ID as u32,
     task_pid: S_TASK_PID as libc::pid_t,
     task_exit_status: S_TASK_EXIT_STATUS as c_int,
@@ -68,6 +70,14 @@ impl Spank {
     pub fn is_remote(&self) -> bool {
         // SAFETY: the handle is live.
         unsafe { sys::spank_remote(self.0) == 1 }
+    }
+
+    /// Adds an option that takes a value. It works only in init, and Slurm copies the texts.
+    pub fn register_option(&self, name: &CStr, form: &CStr, usage: &CStr, cb: sys::spank_opt_cb_f) {
+        let [name, arginfo, usage] = [name, form, usage].map(|text| text.as_ptr().cast_mut());
+        let mut option = sys::spank_option { name, arginfo, usage, has_arg: 1, val: 0, cb };
+        // SAFETY: the handle is live, and the option and its texts outlive the call.
+        unsafe { sys::spank_option_register(self.0, &raw mut option) };
     }
 
     /// A variable of the job's environment, which its user controls.

@@ -26,12 +26,24 @@ static struct {
     uint32_t id, pid, status;
 } task;
 
+struct option {
+    const char *name, *form, *usage;
+    int has_value, number;
+    int (*callback)(int number, const char *value, int is_remote);
+};
+static struct option warn_option;
+
 static uint32_t setting(const char *name, uint32_t otherwise) {
     const char *value = getenv(name);
     return value ? (uint32_t)strtoul(value, NULL, 0) : otherwise;
 }
 
 int spank_remote(void *spank) { return spank && setting("REMOTE", 1); }
+
+int spank_option_register(const void *spank, const struct option *option) {
+    if (!strcmp(option->name, "oom-warn")) warn_option = *option;
+    return !spank;
+}
 
 int spank_get_item(void *spank, unsigned item, ...) {
     va_list arguments;
@@ -103,6 +115,7 @@ static int obey(const char *library, int count, char **words) {
     if (!strcmp(verb, "unset") && count == 2) return unsetenv(words[1]);
     if (!strcmp(verb, "no-descriptors")) return setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3});
     if (!strcmp(verb, "close-stderr")) return close(2);
+    if (!strcmp(verb, "warn") && count == 2) return warn_option.callback(0, words[1], spank_remote(&task));
     if (!strcmp(verb, "exit")) return call("slurm_spank_exit", 0, NULL);
     if (!strcmp(verb, "init")) {
         has_user = 0;

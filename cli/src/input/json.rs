@@ -1,14 +1,14 @@
 //! Lines of JSON: our own records, and the entries of `journalctl -o json`.
 
-use crate::terminal::shown;
+use super::stored;
 use oomparse::{Stamp, Time};
-use oomreport::{Cause, Record, Role, Source};
+use oomreport::Victim;
 use serde::Deserialize;
 use serde_json::Value;
 use std::borrow::Cow;
 
 pub enum Line<'a> {
-    Record(Box<Record>),
+    Record(Box<Victim>),
     Kernel { host: Option<Cow<'a, [u8]>>, stamp: Stamp, text: Cow<'a, [u8]> },
     Other,
 }
@@ -39,29 +39,6 @@ struct Entry<'a> {
     uptime: Option<Field<'a>>,
 }
 
-#[derive(Deserialize)]
-struct Stored {
-    time: Option<String>,
-    node: Option<String>,
-    job: Option<u32>,
-    step: Option<String>,
-    sluid: Option<String>,
-    task: Option<u32>,
-    role: Option<String>,
-    uid: Option<u32>,
-    pid: Option<u32>,
-    comm: Option<String>,
-    cgroup: Option<String>,
-    total_vm_kb: Option<u64>,
-    rss_kb: Option<u64>,
-    anon_rss_kb: Option<u64>,
-    file_rss_kb: Option<u64>,
-    shmem_rss_kb: Option<u64>,
-    limit_kb: Option<u64>,
-    cause: Option<String>,
-    source: Option<String>,
-}
-
 fn bytes(field: Option<Field<'_>>) -> Option<Cow<'_, [u8]>> {
     match field? {
         Field::Text(Cow::Borrowed(text)) => Some(text.as_bytes().into()),
@@ -87,7 +64,7 @@ pub fn parse(line: &[u8]) -> Result<Line<'_>, String> {
     };
     match entry.schema {
         Some(schema) if schema == 1 => {
-            return record(line).map(|record| Line::Record(Box::new(record)));
+            return stored::parse(line).map(|victim| Line::Record(Box::new(victim)));
         }
         Some(Value::Number(schema)) if schema.is_u64() => {
             return Err(format!("a record of schema {schema}, which needs a later release"));
@@ -106,25 +83,4 @@ pub fn parse(line: &[u8]) -> Result<Line<'_>, String> {
         },
         _ => Line::Other,
     })
-}
-
-fn record(line: &[u8]) -> Result<Record, String> {
-    let stored: Stored =
-        serde_json::from_slice(line).map_err(|error| format!("a damaged record ({error})"))?;
-    let time = stored.time.and_then(|time| time.parse::<jiff::Timestamp>().ok());
-    let parts = [stored.anon_rss_kb, stored.file_rss_kb, stored.shmem_rss_kb];
-    let mut record = Record::default();
-    record.time = time.and_then(|time| oomreport::Timestamp::from_unix_us(time.as_microsecond()));
-    [record.node, record.step, record.sluid, record.comm, record.cgroup] =
-        [stored.node, stored.step, stored.sluid, stored.comm, stored.cgroup]
-            .map(|text| text.map(shown));
-    [record.job, record.task, record.uid, record.pid] =
-        [stored.job, stored.task, stored.uid, stored.pid];
-    [record.anon_rss_kb, record.file_rss_kb, record.shmem_rss_kb] = parts;
-    record.rss_kb = stored.rss_kb.or(parts.into_iter().flatten().reduce(u64::saturating_add));
-    (record.total_vm_kb, record.limit_kb) = (stored.total_vm_kb, stored.limit_kb);
-    record.role = stored.role.as_deref().and_then(Role::from_word);
-    record.cause = stored.cause.as_deref().and_then(Cause::from_word).unwrap_or_default();
-    record.source = stored.source.as_deref().and_then(Source::from_word).unwrap_or_default();
-    Ok(record)
 }

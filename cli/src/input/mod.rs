@@ -9,6 +9,7 @@ mod mapped;
 pub mod node_log;
 mod progress;
 mod scanner;
+mod stored;
 
 use crate::args::Inputs;
 use crate::terminal::{clear_status, counted, shown_path, warn};

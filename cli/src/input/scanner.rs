@@ -41,16 +41,12 @@ impl<'a> Scanner<'a> {
                     journal
                         .message(host.as_deref(), stamp, &text, |event| context.take(event, emit));
                 }
-                Ok(json::Line::Record(record)) => {
-                    let when = record
+                Ok(json::Line::Record(victim)) => {
+                    let when = victim
+                        .record
                         .time
                         .and_then(|time| jiff::Timestamp::from_microsecond(time.unix_us()).ok());
-                    emit(Found {
-                        victim: Victim::from(*record),
-                        when,
-                        partial_time: None,
-                        stored: Some(line),
-                    });
+                    emit(Found { victim: *victim, when, partial_time: None, stored: Some(line) });
                 }
                 Ok(json::Line::Other) => {}
                 Err(reason) => {

@@ -8,6 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 const MOUNTINFO: &str = "/proc/self/mountinfo";
+/// Of cgroups, and of processes.
+const MAX_LISTED: usize = 8192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
@@ -92,6 +94,19 @@ impl Hierarchy {
         self.limit_in(cgroup, self.either("memory.limit_in_bytes", "memory.max"))
     }
 
+    /// Above this, v2 slows its processes down.
+    pub fn high(&self, cgroup: &[u8]) -> Result<Limit, ReadError> {
+        match self.version {
+            Version::V1 => Err(ReadError::Absent),
+            Version::V2 => self.limit_in(cgroup, "memory.high"),
+        }
+    }
+
+    /// How often it has done so.
+    pub fn throttles(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
+        self.keyed(cgroup, "memory.events", "high")
+    }
+
     /// How many of its processes were killed. On v2 that usually includes its descendants'.
     pub fn kills(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
         self.keyed(cgroup, self.counter_name(), "oom_kill")
@@ -117,7 +132,43 @@ impl Hierarchy {
         Ok(self.keyed(cgroup, "memory.stat", self.either("total_shmem", "shmem"))? / 1024)
     }
 
-    /// What it holds that the kernel cannot drop.
+    /// What it holds that the kernel cannot drop. v1 does not say how much of the kernel's own that is.
+    pub fn unreclaimable_kb(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
+        let mut buffer = [0; 4096];
+        let stats = read_short(&self.file(cgroup, "memory.stat"), &mut buffer)?;
+        let kb = |key| cgroup::counter(stats, key).map(|bytes| bytes / 1024);
+        let sum = |keys: &[&'static str]| keys.iter().filter_map(|key| kb(key)).sum::<u64>();
+        let anon_kb = kb(self.either("total_rss", "anon")).ok_or(ReadError::Absent)?;
+        let kernel_kb = match kb("kernel") {
+            Some(all) => all.saturating_sub(sum(&["slab_reclaimable"])),
+            None => sum(&["kernel_stack", "pagetables", "slab_unreclaimable"]),
+        };
+        Ok(anon_kb + kernel_kb + sum(&[self.either("total_shmem", "shmem"), "sock"]))
+    }
+
+    /// The names of the cgroups directly below it.
+    pub fn children(&self, cgroup: &[u8]) -> Vec<Vec<u8>> {
+        let entries = std::fs::read_dir(self.file(cgroup, "")).into_iter().flatten().flatten();
+        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        folders.map(|folder| folder.file_name().as_bytes().into()).take(MAX_LISTED).collect()
+    }
+
+    /// Its processes and its descendants', up to a bound.
+    pub fn processes(&self, cgroup: &[u8]) -> Vec<u32> {
+        let (mut pids, mut unread) = (Vec::new(), vec![cgroup.to_vec()]);
+        for _ in 0..MAX_LISTED {
+            let Some(cgroup) = unread.pop() else { break };
+            let list =
+                std::fs::read_to_string(self.file(&cgroup, "cgroup.procs")).unwrap_or_default();
+            let listed = list.lines().filter_map(|line| line.parse::<u32>().ok());
+            pids.extend(listed.take(MAX_LISTED - pids.len()));
+            let children = self.children(&cgroup).into_iter().take(MAX_LISTED - unread.len());
+            unread.extend(children.map(|name| [&cgroup, &b"/"[..], &name].concat()));
+        }
+        pids
+    }
+
+    /// What its processes and its files in tmpfs hold.
     pub fn held_kb(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
         let anon_kb = self.keyed(cgroup, "memory.stat", self.either("total_rss", "anon"))? / 1024;
         Ok(anon_kb + self.shmem_kb(cgroup).unwrap_or(0))
@@ -140,7 +191,11 @@ impl Hierarchy {
 
     /// Whether `memory.oom.group` is set on it, and may have taken effect.
     pub fn may_have_died_as_a_group(&self, cgroup: &[u8]) -> bool {
-        self.number(cgroup, "memory.oom.group") == Ok(1)
+        self.dies_as_a_group(cgroup)
             && self.keyed(cgroup, "memory.events", "oom_group_kill") != Ok(0)
+    }
+
+    pub fn dies_as_a_group(&self, cgroup: &[u8]) -> bool {
+        self.number(cgroup, "memory.oom.group") == Ok(1)
     }
 }

@@ -1,9 +1,11 @@
 //! The memory cgroups: their files, and which of them are the step's.
 
 mod hierarchy;
+mod marks;
 mod step;
 
 pub use hierarchy::{Hierarchy, Limit};
+pub use marks::Mark;
 pub use step::{Headroom, StepCgroups};
 
 use oomparse::cgroup::{self, Version};
@@ -40,6 +42,14 @@ pub fn of_process(pid: impl Display) -> Result<(Version, Vec<u8>), ReadError> {
     let file = read_short(format!("/proc/{pid}/cgroup").as_ref(), &mut buffer)?;
     let (version, path) = cgroup::memory_cgroup(file).ok_or(ReadError::Absent)?;
     Ok((version, path.to_vec()))
+}
+
+/// A line of `/proc/meminfo`, which stands for the root cgroup.
+pub fn node_memory_kb(key: &str) -> Option<u64> {
+    let mut buffer = [0; 256];
+    let start = str::from_utf8(read_short("/proc/meminfo".as_ref(), &mut buffer).ok()?).ok()?;
+    let value = start.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    value.strip_suffix("kB")?.trim().parse().ok()
 }
 
 /// A cgroup's path and those of its ancestors, without the root.

@@ -36,6 +36,34 @@ impl StepCgroups {
         ancestors(&self.step).nth(1).unwrap_or(&self.step)
     }
 
+    pub fn job_has_a_batch_step(&self) -> bool {
+        self.hierarchy.children(self.job()).iter().any(|name| name == b"step_batch")
+    }
+
+    pub fn job_has_srun_steps(&self) -> bool {
+        let is_sruns =
+            |name: &Vec<u8>| matches!(name.strip_prefix(b"step_"), Some([b'0'..=b'9', ..]));
+        self.hierarchy.children(self.job()).iter().any(is_sruns)
+    }
+
+    fn below_the_job(&self) -> impl Iterator<Item = &[u8]> {
+        ancestors(&self.leaf).take_while(|cgroup| cgroup.len() > self.job().len())
+    }
+
+    /// The job's cgroup, and each of the step's whose limit is lower than the job's.
+    pub fn limited(&self) -> Vec<&[u8]> {
+        let limit_kb = |cgroup| self.hierarchy.limit(cgroup).ok().and_then(|limit| limit.kb());
+        let jobs_kb = limit_kb(self.job()).unwrap_or(u64::MAX);
+        let lower =
+            self.below_the_job().filter(|cgroup| limit_kb(cgroup).is_some_and(|kb| kb < jobs_kb));
+        std::iter::once(self.job()).chain(lower).collect()
+    }
+
+    /// Whether the first kill takes all of the step along, as under `--oom-kill-step`.
+    pub fn dies_as_a_whole(&self) -> bool {
+        self.below_the_job().any(|cgroup| self.hierarchy.dies_as_a_group(cgroup))
+    }
+
     /// Gives a task's cgroup the next id, unless it has one.
     pub fn add(&mut self, cgroup: &[u8]) -> CgroupId {
         let next = CgroupId(self.ids.len());

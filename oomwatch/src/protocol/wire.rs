@@ -1,7 +1,8 @@
 //! The encoding of messages and of the checkpoint. Both ends are one build on one machine.
 
+use nix::sys::signal::Signal;
 use oomparse::cgroup::Version;
-use oomreport::{Cause, Line, MemoryOption};
+use oomreport::{Cause, Line, MemoryOption, Timestamp};
 
 pub trait Wire: Sized {
     fn put(&self, out: &mut Vec<u8>);
@@ -77,7 +78,7 @@ macro_rules! wire_numbers {
         })+
     };
 }
-wire_numbers!(u8, u32, u64);
+wire_numbers!(u8, i32, u32, i64, u64);
 wire_enum!(Version { 1 => V1 {}, 2 => V2 {} });
 
 impl Wire for bool {
@@ -146,9 +147,30 @@ impl Wire for Cause {
     }
 }
 
+impl Wire for Signal {
+    fn put(&self, out: &mut Vec<u8>) {
+        (*self as i32).put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        i32::take(input)?.try_into().ok()
+    }
+}
+
+impl Wire for Timestamp {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.unix_us().put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        Self::from_unix_us(i64::take(input)?)
+    }
+}
+
+/// It loses its commands, since a hook's lines also go to slurmd's log.
 impl Wire for Line {
     fn put(&self, out: &mut Vec<u8>) {
-        self.text.put(out);
+        self.public_text().to_owned().put(out);
         self.fixed.put(out);
     }
 

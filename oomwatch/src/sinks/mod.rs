@@ -57,7 +57,7 @@ impl Sinks {
         let is_first = self.victims == 1;
         let is_in_full = self.victims <= self.max_reports;
         if self.has_user {
-            self.user.add_victim(victim, is_in_full);
+            self.user.add_victim(victim, self.victims - 1, is_in_full);
         }
         if let Some(syslog) = &mut self.syslog {
             if is_first {
@@ -71,7 +71,7 @@ impl Sinks {
             devices.follow(victim);
         }
         if let Some(recorder) = &mut self.recorder {
-            recorder.add(&victim.record);
+            recorder.add(victim);
         }
     }
 

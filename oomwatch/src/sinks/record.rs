@@ -3,7 +3,7 @@
 use super::record_file;
 use crate::log;
 use crate::threads::{WithoutThread, Worker};
-use oomreport::Record;
+use oomreport::Victim;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
@@ -14,14 +14,22 @@ const MAX_WAITING_BYTES: usize = 8 << 20;
 /// So many records that cannot be written go to slurmd's log in their place.
 const MAX_SALVAGED: usize = 8;
 
-/// Lines that were not written, and why.
-type Failure = (String, std::io::Error);
+/// Records that are written together.
+#[derive(Clone, Debug, Default)]
+struct Batch {
+    lines: String,
+    /// The first of them as slurmd's log may have them: with no command, and short.
+    salvage: String,
+}
+
+/// What was not written, and why.
+type Failure = (Batch, std::io::Error);
 
 #[derive(Debug)]
 pub struct Recorder {
     path: PathBuf,
     pub(super) count: u64,
-    waiting: String,
+    waiting: Batch,
     worker: Worker<Option<Failure>>,
     lost: usize,
     salvaged: usize,
@@ -30,16 +38,19 @@ pub struct Recorder {
 impl Recorder {
     pub(super) fn new(path: PathBuf) -> Self {
         let worker = Worker::new("oom-record");
-        Self { path, count: 0, waiting: String::new(), worker, lost: 0, salvaged: 0 }
+        Self { path, count: 0, waiting: Batch::default(), worker, lost: 0, salvaged: 0 }
     }
 
-    pub(super) fn add(&mut self, record: &Record) {
+    pub(super) fn add(&mut self, victim: &Victim) {
         self.count += 1;
         if self.count == MAX_RECORDS + 1 {
             log::info(&format!("this step has had {MAX_RECORDS} kills; no more are recorded"));
         }
-        if self.count <= MAX_RECORDS && self.waiting.len() < MAX_WAITING_BYTES {
-            record.write_json(&mut self.waiting);
+        if self.count <= MAX_RECORDS && self.waiting.lines.len() < MAX_WAITING_BYTES {
+            victim.write_json(&mut self.waiting.lines);
+            if self.waiting.salvage.lines().count() < MAX_SALVAGED - self.salvaged {
+                victim.without_commands().record.write_json(&mut self.waiting.salvage);
+            }
         } else {
             self.lost += 1;
         }
@@ -48,10 +59,10 @@ impl Recorder {
     /// Starts to write what waits, unless the last write is still going on.
     pub fn advance(&mut self, fallback: WithoutThread) {
         self.collect();
-        if !self.worker.is_busy() && !self.waiting.is_empty() {
-            let (path, lines) = (self.path.clone(), self.waiting.clone());
-            if self.worker.start(move || write(&path, lines), fallback) {
-                self.waiting = String::new();
+        if !self.worker.is_busy() && !self.waiting.lines.is_empty() {
+            let (path, batch) = (self.path.clone(), self.waiting.clone());
+            if self.worker.start(move || write(&path, batch), fallback) {
+                self.waiting = Batch::default();
             }
             self.collect();
         }
@@ -63,14 +74,14 @@ impl Recorder {
     }
 
     fn collect(&mut self) {
-        if let Some((lines, error)) = self.worker.take_result().flatten() {
-            self.salvage(&lines, &error.to_string());
+        if let Some((batch, error)) = self.worker.take_result().flatten() {
+            self.salvage(&batch, &error.to_string());
         }
     }
 
-    fn salvage(&mut self, lines: &str, reason: &str) {
-        self.lost += lines.lines().count();
-        for line in lines.lines().take(MAX_SALVAGED - self.salvaged) {
+    fn salvage(&mut self, batch: &Batch, reason: &str) {
+        self.lost += batch.lines.lines().count();
+        for line in batch.salvage.lines().take(MAX_SALVAGED - self.salvaged) {
             self.salvaged += 1;
             log::info(&format!("cannot append to {}: {reason}: {line}", self.path.display()));
         }
@@ -94,6 +105,6 @@ impl Recorder {
     }
 }
 
-fn write(path: &Path, lines: String) -> Option<Failure> {
-    record_file::append(path, lines.as_bytes()).err().map(|error| (lines, error))
+fn write(path: &Path, batch: Batch) -> Option<Failure> {
+    record_file::append(path, batch.lines.as_bytes()).err().map(|error| (batch, error))
 }

@@ -2,7 +2,7 @@
 
 use crate::log;
 use crate::protocol::wire_struct;
-use oomreport::{Cause, Line, Narrator, Tally, Victim};
+use oomreport::{Cause, Line, Narrator, Tally, Timestamp, Victim};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -15,9 +15,10 @@ const MAX_SHARES: usize = 16;
 #[derive(Debug, Default)]
 pub struct Progress {
     explained: Vec<Cause>,
+    last_kill: Option<Timestamp>,
     lines: Vec<Line>,
 }
-wire_struct!(Progress { explained, lines });
+wire_struct!(Progress { explained, last_kill, lines });
 
 #[derive(Debug)]
 pub struct UserReport {
@@ -44,11 +45,15 @@ impl UserReport {
         }
     }
 
-    pub(super) fn add_victim(&mut self, victim: &Victim, is_in_full: bool) {
+    /// The step has had so many `earlier` victims.
+    pub(super) fn add_victim(&mut self, victim: &Victim, earlier: u64, is_in_full: bool) {
         let lines = if is_in_full {
             self.narrator.tell(victim)
         } else {
-            self.tally.add(victim.record.task);
+            if self.tally.is_empty() {
+                self.tally = Tally::after(earlier);
+            }
+            self.tally.add_named(victim.record.task, victim.record.comm.as_deref());
             self.summary_due.get_or_insert_with(|| Instant::now() + self.pause);
             self.narrator.explain(victim)
         };
@@ -118,12 +123,13 @@ impl UserReport {
         let summary = self.summary_due.map(|_| self.tally.line(&self.node));
         Progress {
             explained: self.narrator.explained().into(),
+            last_kill: self.narrator.last_kill(),
             lines: self.lines.iter().cloned().chain(summary).collect(),
         }
     }
 
     pub(super) fn resume(&mut self, progress: Progress) {
-        self.narrator = Narrator::resume(progress.explained);
+        self.narrator = Narrator::resume(progress.explained).with_last_kill(progress.last_kill);
         self.lines = progress.lines.into();
     }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 /// The kernel refuses a read that cannot take a whole record.
 const RECORD_BYTES: usize = 8192;
 /// Only a victim's own row is looked up, and it is among the largest.
-const TABLE_ROWS: usize = 128;
+const TABLE_ROWS: usize = 512;
 const LONGEST_START: Duration = Duration::from_secs(10);
 
 // A flood of other messages is first read in batches, and then only in part.

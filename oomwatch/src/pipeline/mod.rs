@@ -3,10 +3,14 @@
 //! Its owner calls `read_log`, then `learn` for each event that has come meanwhile, and then `scan`.
 //! In that order, every task that the log can mention is known.
 
+mod sampling;
+
+use crate::alerts::Alerts;
 use crate::attribution::{Attribution, Finding, Identity, Observations, Scan};
 use crate::cgroups::{Headroom, StepCgroups};
 use crate::checkpoint::Checkpoint;
 use crate::config::Config;
+use crate::context::Context;
 use crate::enrich::{Details, Enricher};
 use crate::log;
 use crate::protocol::SyncKind;
@@ -15,7 +19,7 @@ use crate::sources::counters::Counters;
 use crate::sources::kmsg::{Batch, Interest, Kmsg, Position};
 use crate::sources::location::Locator;
 use crate::sources::oomkilled::OomKilledFile;
-use crate::step::{Counter, Event, Request, Step};
+use crate::step::{Counter, Event, Step};
 use oomparse::SlurmPath;
 use oomparse::cgroup::Version;
 use std::path::Path;
@@ -59,11 +63,13 @@ pub struct Outcome {
 
 #[derive(Debug)]
 pub struct Pipeline {
-    step: Step,
-    request: Request,
+    context: Context,
+    /// For each of the sampler's gauges.
+    alerts: Vec<Alerts>,
+    /// Only the monitor may start threads.
+    is_monitors: bool,
     pids_match: bool,
     wants_counters: bool,
-    cgroups: Option<StepCgroups>,
     kmsg: Option<Kmsg>,
     /// Where the log was given up, after an error.
     lost_log_at: Option<u64>,
@@ -87,11 +93,11 @@ impl Pipeline {
         Self {
             attribution: Attribution::new(identity, log.is_some() && oomkilled.is_some()),
             sinks: Sinks::new(config, &step),
-            step,
-            request: Request::default(),
+            context: Context::new(config, step),
+            alerts: Vec::new(),
+            is_monitors: false,
             pids_match,
             wants_counters: config.sources.counters,
-            cgroups: None,
             kmsg: log.map(Kmsg::new),
             lost_log_at: None,
             counters: None,
@@ -103,13 +109,18 @@ impl Pipeline {
 
     pub fn learn(&mut self, event: Event) {
         match event {
-            Event::Request { request } => self.request = request,
+            Event::Request { request } => self.set_request(request),
             Event::Cgroups { hierarchy, step, leaf } => {
-                self.cgroups = Some(StepCgroups::new(hierarchy.clone(), step.cgroup.clone(), leaf));
+                self.context.set_cgroups(StepCgroups::new(
+                    hierarchy.clone(),
+                    step.cgroup.clone(),
+                    leaf,
+                ));
                 self.counters = self.wants_counters.then(|| Counters::new(hierarchy, step));
             }
             Event::TaskStarted { id, pid, counter } => self.start_task(id, pid, counter),
             Event::TaskEnded { id, pid, by_sigkill } => {
+                self.context.running_tasks.remove(&pid);
                 self.attribution.task_ended(id, pid, by_sigkill, Instant::now());
                 let counter = self.counters.as_mut().zip(self.attribution.cgroup_of_task(pid));
                 match counter.and_then(|(counters, cgroup)| counters.has_risen(cgroup)) {
@@ -124,9 +135,13 @@ impl Pipeline {
     }
 
     fn start_task(&mut self, id: u32, pid: u32, counter: Option<Counter>) {
+        self.context.running_tasks.insert(pid);
+        if let Some(sampler) = &mut self.context.sampler {
+            sampler.note_activity();
+        }
         let mut cgroup = None;
-        let mut owns_cgroup = self.step.task_count == 1;
-        if let Some((cgroups, counter)) = self.cgroups.as_mut().zip(counter) {
+        let mut owns_cgroup = self.context.step.task_count == 1;
+        if let Some((cgroups, counter)) = self.context.cgroups.as_mut().zip(counter) {
             let id = cgroups.add(&counter.cgroup);
             cgroup = Some(id);
             owns_cgroup |= SlurmPath::parse(&counter.cgroup).is_some_and(|it| it.task.is_some());
@@ -182,7 +197,8 @@ impl Pipeline {
             return outcome;
         }
         let observations = self.observe(began, reason, batch);
-        let enricher = Enricher::new(&self.step, self.request, self.cgroups.as_ref());
+        self.context.site.update();
+        let enricher = Enricher::new(&self.context);
         self.attribution.weigh(observations, &mut |finding| match finding {
             Finding::Kill(kill) => {
                 outcome.reported += 1;
@@ -190,6 +206,11 @@ impl Pipeline {
             }
             Finding::Spread(shares) => self.sinks.add_spread(&shares),
         });
+        if let Some(sampler) = &mut self.context.sampler
+            && (outcome.reported > 0 || self.attribution.deadline().is_some())
+        {
+            sampler.note_kill();
+        }
         outcome
     }
 
@@ -206,9 +227,9 @@ impl Pipeline {
             && batch.entries.is_empty()
             && !batch.has_gap
             && self.attribution.deadline().is_none();
-        let cgroups = self.cgroups.as_ref();
+        let cgroups = self.context.cgroups.as_ref();
         let may_ask_proc = self.pids_match && self.counters.is_some();
-        let locator = Locator { step: &self.step, cgroups, may_ask_proc };
+        let locator = Locator { step: &self.context.step, cgroups, may_ask_proc };
         let logged = batch.entries.into_iter().filter_map(|entry| locator.locate(entry)).collect();
         let listed = match &mut self.oomkilled {
             // The log comes first, since it knows more of each victim.
@@ -239,7 +260,7 @@ impl Pipeline {
 
     /// The step's cgroups, if their counters are a source.
     pub fn counted_cgroups(&self) -> Option<&StepCgroups> {
-        self.counters.as_ref().and(self.cgroups.as_ref())
+        self.counters.as_ref().and(self.context.cgroups.as_ref())
     }
 
     /// Whether `counters_stand_still` proves that the log has no kill of the step's.
@@ -262,7 +283,7 @@ impl Pipeline {
     }
 
     pub fn headroom(&self) -> Headroom {
-        self.cgroups.as_ref().map_or(Headroom::Ample, StepCgroups::headroom)
+        self.context.cgroups.as_ref().map_or(Headroom::Ample, StepCgroups::headroom)
     }
 
     pub fn checkpoint(&self) -> Checkpoint {

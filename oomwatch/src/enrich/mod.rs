@@ -1,9 +1,13 @@
-//! Builds a victim: from a source's details, the attribution's verdict, and what Slurm and the
-//! job's cgroups know.
+//! Builds a victim: from a source's details, the attribution's verdict, and what Slurm, the job's
+//! cgroups and the sampler know.
+
+mod request;
+mod samples;
 
 use crate::attribution::{Kill, Proof, Relation};
 use crate::cgroups::StepCgroups;
-use crate::step::{Request, Step};
+use crate::context::Context;
+use crate::sampler::Gauge;
 use nix::sys::sysinfo::sysinfo;
 use oomparse::{Name, OomKilled, Printable, SlurmPath};
 use oomreport::{Cause, Facts, Record, Role, Source, Timestamp, Victim};
@@ -62,15 +66,22 @@ impl Details {
 
 /// Lives for one scan, so that a storm's victims share its reads.
 pub struct Enricher<'a> {
-    step: &'a Step,
-    request: Request,
+    context: &'a Context,
     cgroups: Option<&'a StepCgroups>,
     only_limit: OnceCell<Option<(&'a [u8], u64)>>,
+    array_element: OnceCell<Option<(u32, u32)>>,
+    dies_as_a_whole: OnceCell<bool>,
 }
 
 impl<'a> Enricher<'a> {
-    pub fn new(step: &'a Step, request: Request, cgroups: Option<&'a StepCgroups>) -> Self {
-        Self { step, request, cgroups, only_limit: OnceCell::new() }
+    pub fn new(context: &'a Context) -> Self {
+        Self {
+            context,
+            cgroups: context.cgroups.as_ref(),
+            only_limit: OnceCell::new(),
+            array_element: OnceCell::new(),
+            dies_as_a_whole: OnceCell::new(),
+        }
     }
 
     pub fn victim(&self, kill: Kill<Details>) -> Victim {
@@ -93,19 +104,46 @@ impl<'a> Enricher<'a> {
         if details.killed_at.elapsed() < JUST_AFTER {
             self.refresh_stale_shmem(&mut victim.facts);
         }
+        let dies_as_a_whole = || self.cgroups.is_some_and(StepCgroups::dies_as_a_whole);
+        victim.facts.ends_step = self.context.running_tasks.is_empty()
+            || *self.dies_as_a_whole.get_or_init(dies_as_a_whole);
+        if let Some(sampler) = &self.context.sampler {
+            samples::add(&mut victim, sampler, details.killed_at);
+        }
+        victim.update_suggestion();
         victim
     }
 
-    fn add_step(&self, Victim { record, facts, .. }: &mut Victim) {
-        record.node = Some(self.step.node.clone());
-        record.job = Some(self.step.job);
-        record.step = Some(self.step.name.clone());
-        record.uid = record.uid.or(Some(self.step.uid));
+    /// What a report would say if the gauge's lowest limit caused a kill now.
+    pub fn forecast(&self, gauge: &Gauge) -> Victim {
+        let mut victim = Victim::default();
+        victim.record.time = timestamp(Instant::now());
+        victim.record.limit_kb = gauge.reading.and_then(|reading| reading.lowest_limit_kb());
+        victim.record.cause = match Cause::of_limit(&gauge.cgroup) {
+            Cause::JobLimit => Cause::JobLimit,
+            _ => Cause::StepLimit,
+        };
+        self.add_step(&mut victim);
+        self.add_limits(&mut victim);
+        if let Some(sampler) = &self.context.sampler {
+            samples::add_reservations(&mut victim, sampler);
+        }
+        victim
+    }
+
+    fn add_step(&self, victim: &mut Victim) {
+        let Context { step, request, site, .. } = self.context;
+        request::add(victim, step, request, site);
+        let Victim { record, facts, .. } = victim;
+        record.node = Some(step.node.clone());
+        record.job = Some(step.job);
+        record.step = Some(step.name.clone());
+        record.uid = record.uid.or(Some(step.uid));
+        let element =
+            self.array_element.get_or_init(|| request::array_element(step, request, self.cgroups));
+        (record.array_job, record.array_task) = element.unzip();
         record.sluid =
             self.cgroups.and_then(|it| SlurmPath::parse(&it.step)?.sluid).map(String::from);
-        facts.option = self.request.option;
-        facts.has_gpus = self.request.has_gpus;
-        facts.allocated_kb = self.step.allocated_kb;
         facts.node_kb = sysinfo().ok().map(|node| node.ram_total() / 1024).or(facts.node_kb);
     }
 
@@ -114,6 +152,7 @@ impl<'a> Enricher<'a> {
             // Such a cgroup can hold other people's jobs.
             facts.usage_kb = None;
             facts.consumers.clear();
+            facts.processes.clear();
             if facts.limit_cgroup.is_none()
                 && let Some((cgroup, kb)) = self.only_limit()
             {

@@ -1,0 +1,95 @@
+//! How much memory the job would have needed. Nobody knows that, so each figure comes with its basis.
+
+use crate::{Growth, Reservation, Size, Victim};
+
+/// Of what the job had, where nothing shows the end. That stays under three times any need, also
+/// when rounded up, and two such steps cover a need of eight times.
+const BLIND_PERCENT: u64 = 284;
+/// For what comes after the part that the evidence shows.
+const MARGIN_PERCENT: u64 = 125;
+/// A reservation that nobody saw being filled is not believed beyond so many times the limit.
+const CREDIBLE_TIMES: u64 = 12;
+/// What a JVM needs beside its heap.
+const JVM_KB: u64 = 128 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Estimate {
+    pub kb: u64,
+    pub basis: Basis,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Basis {
+    Reservation(Reservation),
+    /// The rate would have led to so much at the time limit.
+    Rate {
+        kb: u64,
+    },
+    JavaHeap {
+        kb: u64,
+    },
+    Blind,
+}
+
+fn percent(kb: u64, percent: u64) -> u64 {
+    kb.saturating_mul(percent) / 100
+}
+
+impl Estimate {
+    /// For a job that held `held_kb` and needed more.
+    pub fn new(victim: &Victim, held_kb: u64) -> Self {
+        let with_margin = |kb, basis| Self { kb: percent(kb, MARGIN_PERCENT), basis };
+        let blind = Self { kb: percent(held_kb, BLIND_PERCENT), basis: Basis::Blind };
+        let reserved = credible_reservation(victim, held_kb)
+            .map(|it| with_margin(held_kb.saturating_add(it.unfilled_kb), Basis::Reservation(it)));
+        // A reservation gives the least that it needs: a second array often follows the first.
+        if let Some(reserved) = reserved.filter(|reserved| reserved.kb > blind.kb) {
+            return reserved;
+        }
+        // These two give the most that it can come to.
+        let by_rate =
+            at_the_time_limit(victim, held_kb).map(|kb| with_margin(kb, Basis::Rate { kb }));
+        let by_heap = victim.facts.java_heap_kb.map(|kb| {
+            let others_kb = held_kb.saturating_sub(victim.record.anon_rss_kb.unwrap_or(0));
+            with_margin(kb.saturating_add(JVM_KB).saturating_add(others_kb), Basis::JavaHeap { kb })
+        });
+        let least_kb = reserved.map_or(percent(held_kb, MARGIN_PERCENT), |it| it.kb);
+        let bounds = [by_rate, by_heap].into_iter().flatten().filter(|it| it.kb >= least_kb);
+        bounds.chain([blind]).min_by_key(|it| it.kb).unwrap_or(blind)
+    }
+
+    /// What follows "an estimate".
+    pub fn reason(self) -> String {
+        match self.basis {
+            Basis::Reservation(Reservation { unfilled_kb, processes, was_seen_filling }) => {
+                let who = match processes {
+                    ..2 => "the process".into(),
+                    many => format!("{many} processes"),
+                };
+                let state = if was_seen_filling { "still had to fill" } else { "had reserved" };
+                format!("from the further {} that {who} {state}", Size::kb(unfilled_kb))
+            }
+            Basis::Rate { kb } => {
+                format!("from the {} that this rate gives at the time limit", Size::kb(kb))
+            }
+            Basis::JavaHeap { kb } => format!("from Java's heap limit of {}", Size::kb(kb)),
+            Basis::Blind => {
+                "of about three times as much, since nothing shows where the need ends".into()
+            }
+        }
+    }
+}
+
+fn credible_reservation(victim: &Victim, held_kb: u64) -> Option<Reservation> {
+    // A record of an earlier release has only the victim's own sizes.
+    let reservation = victim.facts.reservation.or_else(|| Reservation::by_address_space(victim))?;
+    let is_credible = reservation.was_seen_filling
+        || reservation.unfilled_kb <= held_kb.saturating_mul(CREDIBLE_TIMES - 1);
+    is_credible.then_some(reservation)
+}
+
+fn at_the_time_limit(Victim { facts, .. }: &Victim, held_kb: u64) -> Option<u64> {
+    let Growth::Steady { kb, ms } = facts.growth? else { return None };
+    let more_kb = kb.checked_mul(facts.time_left_s?)?.checked_mul(1000)?.checked_div(ms)?;
+    held_kb.checked_add(more_kb)
+}

@@ -1,0 +1,89 @@
+//! The lines that say who died.
+
+use crate::cause::{job_name, on_node};
+use crate::span::Span;
+use crate::{Line, Record, Role, Victim};
+
+fn pid(record: &Record) -> String {
+    record.pid.map_or("?".into(), |pid| pid.to_string())
+}
+
+pub(crate) fn fixed_lines(record: &Record) -> Vec<Line> {
+    let comm = record.comm.as_deref().unwrap_or("?");
+    let (who, unknown) = match record.task {
+        Some(task) => (format!("task{task}"), ""),
+        None => (format!("pid {}", pid(record)), " (task id unknown)"),
+    };
+    let size = |label, kb: Option<u64>| {
+        kb.filter(|&kb| kb > 0).map(|kb| format!(" {label}: {}M", kb / 1024)).unwrap_or_default()
+    };
+    let sizes = size("VmSize", record.total_vm_kb) + &size("RSS", record.rss_kb);
+    let mut lines =
+        vec![Line::fixed(format!("{who}: [{comm}]{unknown} terminated by OOM killer."))];
+    lines.extend((!sizes.is_empty()).then(|| Line::fixed(format!("{who}:{sizes}"))));
+    lines
+}
+
+pub(crate) fn describe(victim: &Victim) -> String {
+    let Victim { record, facts } = victim;
+    let on = on_node(record);
+    let who = match record.pid {
+        Some(pid) => format!("pid {pid}{on}"),
+        None if facts.uncounted => format!("At least one process{on} (pid ?)"),
+        None => format!("A process{on} (pid ?)"),
+    };
+    let task = record.task.map(|task| match record.step.as_deref() {
+        Some("batch") => "the batch script".into(),
+        _ => format!("task {task}"),
+    });
+    let step =
+        job_name(record).zip(record.step.as_ref()).map(|(job, step)| format!("step {job}.{step}"));
+    let is_slurmstepd = record.uid == Some(0) && record.comm.as_deref() == Some("slurmstepd");
+    let mut text = match (task, record.role, step) {
+        (None, _, Some(step)) if is_slurmstepd => format!(
+            "{who} was slurmstepd, the part of Slurm that runs {step}. \
+             If the job hangs now, cancel it with scancel."
+        ),
+        (Some(task), Some(Role::Task), _) => format!("{who} was {task} itself."),
+        (Some(task), Some(Role::Child), _) => format!("{who} was a child of {task}."),
+        (Some(task), None, Some(step)) => format!("{who} belonged to {task} of {step}."),
+        (Some(task), None, None) => format!("{who} belonged to {task}."),
+        (None, _, Some(step)) => format!("{who} belonged to {step}."),
+        (None, _, None) => match &record.cgroup {
+            Some(cgroup) => format!("{who} was in the cgroup {cgroup}."),
+            None => format!("{who} is not tied to a job by the log."),
+        },
+    };
+    match facts.group.map(|group| group.first_pid) {
+        Some(Some(first)) => {
+            text += &format!(" It went with pid {first}, the first victim (memory.oom.group).");
+        }
+        Some(None) => text += " It went with an earlier victim (memory.oom.group).",
+        None if facts.uncounted => text += " Its whole cgroup went with it (memory.oom.group).",
+        None if facts.unconfirmed => text += " The log shows that it was chosen, but not the kill.",
+        None => {}
+    }
+    text + &command(record).unwrap_or_default()
+}
+
+fn command(record: &Record) -> Option<String> {
+    let command = defused(record.command.as_ref()?);
+    let rank = record.rank.map(|rank| format!(" as rank {rank}")).unwrap_or_default();
+    let time = record.run_time_ms.map(|ms| format!(" for {}", Span(ms))).unwrap_or_default();
+    Some(format!(" It had run `{command}`{rank}{time}."))
+}
+
+/// Scripts take a report's first `--mem=SIZE` as the size to try, so the user's own text shows none.
+pub(crate) fn defused(text: &str) -> String {
+    let options = ["--mem", "--mem-per-cpu", "--mem-per-gpu"];
+    options.iter().fold(text.into(), |text, it| text.replace(&format!("{it}="), &format!("{it} ")))
+}
+
+/// What the loss of a child can do to the task that goes on without it.
+pub(crate) fn outlook(Victim { record, facts }: &Victim) -> Option<String> {
+    if record.role != Some(Role::Child) || facts.group.is_some() || facts.ends_step {
+        return None;
+    }
+    let cancel = job_name(record).map_or("cancel it".into(), |job| format!("run `scancel {job}`"));
+    Some(format!("The job may hang now, or end with incomplete results. If it hangs, {cancel}."))
+}

@@ -1,0 +1,162 @@
+//! Turns an estimate into an option that Slurm accepts.
+
+use crate::cause::is_steps_own_limit;
+use crate::estimate::{Basis, Estimate};
+use crate::size::{exact, rounded_up, whole_mib};
+use crate::{Cause, Facts, MemoryOption, Victim, held};
+use std::fmt;
+
+/// Displays as the option with its value.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Suggestion {
+    option: &'static str,
+    value_kb: u64,
+    /// What that comes to on this node.
+    pub total_kb: u64,
+    /// Two memory options together are refused, and the job may have another.
+    pub replaces_another: bool,
+    pub estimate: Estimate,
+    pub bound: Option<Bound>,
+}
+
+/// Why a suggestion is below its estimate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bound {
+    Ceiling,
+    /// A step's suggestion, at all that its job has.
+    Job,
+}
+
+/// Whether a larger request is the cure.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Verdict {
+    Try(Suggestion),
+    /// It is, but the limit is unknown, and so is the size.
+    TryMore,
+    AtTheCeiling,
+    KernelMemory,
+    NotTheRequest,
+}
+
+impl Victim {
+    /// Sets the record's `suggested_mem_kb` to what the report advises. Call it after the last fact.
+    pub fn update_suggestion(&mut self) {
+        self.record.suggested_mem_kb = match Verdict::of(self) {
+            Verdict::Try(suggestion) => Some(suggestion.total_kb),
+            _ => None,
+        };
+    }
+}
+
+impl Verdict {
+    pub fn of(victim: &Victim) -> Self {
+        let Victim { record, facts } = victim;
+        match (record.cause, record.limit_kb) {
+            (Cause::JobLimit | Cause::StepLimit, _) if held::is_mostly_kernel(victim) => {
+                Self::KernelMemory
+            }
+            (Cause::StepLimit, Some(limit_kb)) if is_steps_own_limit(victim) => {
+                for_step(victim, limit_kb)
+            }
+            (Cause::JobLimit | Cause::StepLimit, _)
+                if facts.option == Some(MemoryOption::PerNode(0)) =>
+            {
+                Self::AtTheCeiling
+            }
+            (Cause::JobLimit | Cause::StepLimit, Some(limit_kb)) => {
+                let asked_kb = facts.allocated_kb.filter(|&kb| kb > 0).unwrap_or(limit_kb);
+                let request_kb = |kb| as_request(kb, asked_kb, limit_kb);
+                let estimate = Estimate::new(victim, limit_kb);
+                for_job(facts, Estimate { kb: request_kb(estimate.kb), ..estimate }, asked_kb)
+            }
+            (Cause::JobLimit | Cause::StepLimit, None) => Self::TryMore,
+            (Cause::Node, _) => {
+                let (_, most_kb) = held_on_a_full_node(victim);
+                match facts.allocated_kb.filter(|&asked| asked > 0 && most_kb > asked) {
+                    Some(asked_kb) => for_job(facts, Estimate::new(victim, most_kb), asked_kb),
+                    None => Self::NotTheRequest,
+                }
+            }
+            _ => Self::NotTheRequest,
+        }
+    }
+}
+
+/// The least and the most that the job can have held when the node ran out.
+pub(crate) fn held_on_a_full_node(Victim { record, facts }: &Victim) -> (u64, u64) {
+    // Files that it mapped may be charged to someone else, but this much was surely the job's.
+    let least = record.anon_rss_kb.max(facts.job_held_kb).unwrap_or(0);
+    // The job was measured when the victim had freed some of its memory, or all.
+    let most = facts.job_held_kb.unwrap_or(0).saturating_add(record.anon_rss_kb.unwrap_or(0));
+    let most = [facts.job_peak_kb, facts.job_limit_kb].into_iter().flatten().fold(most, u64::min);
+    (least, most.max(least))
+}
+
+/// The system keeps a part of the node's memory, and Slurm refuses to give that.
+fn ceiling_kb(facts: &Facts) -> Option<u64> {
+    let of_node = facts.node_kb.map(|kb| kb - kb / 10);
+    of_node.into_iter().chain(facts.ceiling_kb).min().map(whole_mib)
+}
+
+/// With `AllowedRAMSpace` below 100, a job must ask for more than it is to get.
+fn as_request(kb: u64, asked_kb: u64, limit_kb: u64) -> u64 {
+    let scaled = u128::from(kb) * u128::from(asked_kb.max(limit_kb)) / u128::from(limit_kb.max(1));
+    scaled.try_into().unwrap_or(u64::MAX)
+}
+
+fn for_job(facts: &Facts, estimate: Estimate, asked_kb: u64) -> Verdict {
+    let units = |mb: u64| asked_kb.checked_div(mb.saturating_mul(1024)).unwrap_or(0).max(1);
+    let (option, units) = match facts.option.filter(|_| !facts.option_is_unsure) {
+        Some(MemoryOption::PerCpu(mb)) => ("--mem-per-cpu", units(mb)),
+        Some(MemoryOption::PerGpu(mb)) => ("--mem-per-gpu", units(mb)),
+        _ => ("--mem", 1),
+    };
+    let wanted_kb = rounded_up(estimate.kb / units);
+    let value_kb = ceiling_kb(facts).map_or(wanted_kb, |kb| whole_mib(kb / units).min(wanted_kb));
+    let total_kb = value_kb.saturating_mul(units);
+    if total_kb <= asked_kb.saturating_add(asked_kb / 50) {
+        return Verdict::AtTheCeiling;
+    }
+    let bound = (value_kb < wanted_kb).then_some(Bound::Ceiling);
+    let replaces_another = facts.option_is_unsure;
+    Verdict::Try(Suggestion { option, value_kb, total_kb, replaces_another, estimate, bound })
+}
+
+/// A step's environment may hold its job's option, and not its own. So this always names `--mem`.
+fn for_step(victim: &Victim, limit_kb: u64) -> Verdict {
+    let facts = &victim.facts;
+    let job = facts.job_limit_kb.map(|kb| (facts.allocated_kb.unwrap_or(kb), kb));
+    let request_kb =
+        |kb| job.map_or(kb, |(asked_kb, job_limit_kb)| as_request(kb, asked_kb, job_limit_kb));
+    let estimate = Estimate::new(victim, limit_kb);
+    let estimate = Estimate { kb: request_kb(estimate.kb), ..estimate };
+    let wanted_kb = rounded_up(estimate.kb);
+    // What the job has already is worth a try, unless the evidence speaks against it.
+    let is_blind = matches!(estimate.basis, Basis::Blind);
+    let job_kb = job.map(|(asked_kb, _)| whole_mib(asked_kb));
+    let job_kb = job_kb.filter(|&kb| is_blind && kb / 2 >= request_kb(limit_kb));
+    let bounds =
+        [job_kb.map(|kb| (kb, Bound::Job)), ceiling_kb(facts).map(|kb| (kb, Bound::Ceiling))];
+    let bound =
+        bounds.into_iter().flatten().filter(|&(kb, _)| kb < wanted_kb).min_by_key(|&(kb, _)| kb);
+    let value_kb = bound.map_or(wanted_kb, |(kb, _)| kb);
+    if value_kb <= request_kb(limit_kb) {
+        return Verdict::AtTheCeiling;
+    }
+    let is_per_unit =
+        matches!(facts.option, Some(MemoryOption::PerCpu(_) | MemoryOption::PerGpu(_)));
+    Verdict::Try(Suggestion {
+        option: "--mem",
+        value_kb,
+        total_kb: value_kb,
+        replaces_another: is_per_unit || facts.option_is_unsure,
+        estimate,
+        bound: bound.map(|(_, bound)| bound),
+    })
+}
+
+impl fmt::Display for Suggestion {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}={}", self.option, exact(self.value_kb))
+    }
+}

@@ -1,0 +1,42 @@
+//! Adds to a victim what its job asked for, and what it may ask for.
+
+use crate::cgroups::{Mark, StepCgroups};
+use crate::request::{Array, Request};
+use crate::site::Site;
+use crate::step::Step;
+use oomreport::{MemoryOption, Victim};
+
+pub fn add(Victim { record, facts, .. }: &mut Victim, step: &Step, request: &Request, site: &Site) {
+    facts.option = request.option;
+    facts.option_is_unsure = request.option_is_unsure || may_have_been_divided(step, request, site);
+    facts.component = request.component;
+    facts.has_gpus = request.has_gpus;
+    facts.allocated_kb = step.allocated_kb;
+    facts.ceiling_kb = site.ceiling_kb();
+    facts.help = site.help.clone();
+    let now = record.time.and_then(|time| u64::try_from(time.unix_us() / 1_000_000).ok());
+    facts.time_left_s = request.end_time.zip(now).and_then(|(end, now)| end.checked_sub(now));
+}
+
+/// Above `MaxMemPerCPU`, Slurm multiplies the job's CPUs and divides its `--mem-per-cpu`. A larger
+/// value than the job now has may then be less than its user typed.
+fn may_have_been_divided(step: &Step, request: &Request, site: &Site) -> bool {
+    let Some(MemoryOption::PerCpu(mb)) = request.option else { return false };
+    let kb = mb.saturating_mul(1024);
+    let has_several_cpus = step.allocated_kb.is_none_or(|all| all / 2 >= kb);
+    has_several_cpus && site.allowance.per_cpu_kb.is_some_and(|most| kb > most / 2)
+}
+
+/// The array's id and the job's index. Only the batch step knows whether the job inherited them.
+pub fn array_element(
+    step: &Step,
+    request: &Request,
+    cgroups: Option<&StepCgroups>,
+) -> Option<(u32, u32)> {
+    let Array::Element { job, task } = request.array else { return None };
+    let is_doubtful = |cgroups: &StepCgroups| {
+        cgroups.hierarchy.has_mark(cgroups.job(), Mark::NoArrayElement)
+            || (request.has_several_nodes && !cgroups.job_has_a_batch_step())
+    };
+    (step.is_batch() || !cgroups.is_some_and(is_doubtful)).then_some((job, task))
+}

@@ -1,0 +1,56 @@
+//! The options of `srun`, `sbatch` and `salloc`.
+
+use crate::protocol::wire_struct;
+use nix::sys::signal::Signal;
+
+/// `--oom-warn=PERCENT[:SIGNAL]`
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Warning {
+    pub percent: u8,
+    pub signal: Option<Signal>,
+}
+wire_struct!(Warning { percent, signal });
+
+impl Warning {
+    pub const FORM: &str = "Use --oom-warn=PERCENT[:SIGNAL], with a PERCENT from 1 to 99, \
+                            such as --oom-warn=90 or --oom-warn=80:USR1";
+
+    pub fn parse(value: &[u8]) -> Option<Self> {
+        let value = str::from_utf8(value).ok()?;
+        let (percent, signal) = match value.split_once(':') {
+            Some((percent, name)) => (percent, Some(signal(name)?)),
+            None => (value, None),
+        };
+        let percent = percent.strip_suffix('%').unwrap_or(percent).parse().ok()?;
+        (1..100).contains(&percent).then_some(Self { percent, signal })
+    }
+}
+
+/// As `--signal` takes it: a number, or a name with or without its `SIG`.
+fn signal(text: &str) -> Option<Signal> {
+    if let Ok(number) = text.parse::<i32>() {
+        return number.try_into().ok();
+    }
+    let name = text.to_uppercase();
+    format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name)).parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_is_a_percentage_and_maybe_a_signal() {
+        let parse =
+            |value: &str| Warning::parse(value.as_bytes()).map(|it| (it.percent, it.signal));
+        assert_eq!(parse("90"), Some((90, None)));
+        for value in ["80:USR1", "80%:sigusr1", "80:10"] {
+            assert_eq!(parse(value), Some((80, Some(Signal::SIGUSR1))), "{value}");
+        }
+        for value in
+            ["", "0", "100", "-5", "0.8", "80:", "80:0", "80:USR9", ":USR1", "80:USR1:2", "(null)"]
+        {
+            assert_eq!(parse(value), None, "{value}");
+        }
+    }
+}

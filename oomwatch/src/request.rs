@@ -1,0 +1,204 @@
+//! What the job asked for. Its user controls its environment, so that only ever shapes the wording.
+//!
+//! A job that was submitted from another inherits that one's variables. So each is held against what
+//! Slurm itself says.
+
+use crate::options::Warning;
+use crate::protocol::{wire_enum, wire_struct};
+use crate::step::Step;
+use oomreport::MemoryOption;
+
+/// Slurm's own limit.
+const MAX_COMPONENTS: u32 = 128;
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub option: Option<MemoryOption>,
+    pub option_is_unsure: bool,
+    pub has_gpus: bool,
+    pub component: Option<u32>,
+    pub partition: Option<String>,
+    pub array: Array,
+    pub has_several_nodes: bool,
+    /// In seconds since 1970.
+    pub end_time: Option<u64>,
+    pub warning: Option<Warning>,
+    /// The step's first task is in a memory cgroup of the step's.
+    pub has_cgroup: bool,
+}
+wire_struct!(Request {
+    option,
+    option_is_unsure,
+    has_gpus,
+    component,
+    partition,
+    array,
+    has_several_nodes,
+    end_time,
+    warning,
+    has_cgroup
+});
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Array {
+    #[default]
+    None,
+    /// For a batch step this is Slurm's own word. For others Slurm takes it from the environment.
+    Element { job: u32, task: u32 },
+    /// The environment names an element, and Slurm says that the job is none.
+    Inherited,
+}
+wire_enum!(Array { 0 => None {}, 1 => Element { job, task }, 2 => Inherited {} });
+
+struct Environment<'a> {
+    get: &'a dyn Fn(&str) -> Option<String>,
+    /// What follows the names of this component's variables.
+    suffix: String,
+}
+
+impl Environment<'_> {
+    fn text(&self, name: &str) -> Option<String> {
+        (self.get)(&format!("{name}{}", self.suffix)).filter(|value| !value.is_empty())
+    }
+
+    fn number(&self, name: &str) -> Option<u64> {
+        self.text(name)?.parse().ok()
+    }
+}
+
+impl Request {
+    /// `element` is the array's id and the index, as Slurm gives them.
+    pub fn new(
+        step: &Step,
+        element: Option<(u32, u32)>,
+        get: &dyn Fn(&str) -> Option<String>,
+    ) -> Self {
+        let whole = Environment { get, suffix: String::new() };
+        let (component, suffix) = component(&whole, step.job).unzip();
+        let own = Environment { get, suffix: suffix.unwrap_or_default() };
+        // An srun step inherits SLURM_JOB_GPUS from its script, with or without the GPUs.
+        let has_gpus = whole.text("SLURM_STEP_GPUS").is_some()
+            || (!step.is_srun() && whole.text("SLURM_JOB_GPUS").is_some());
+        let (option, option_is_unsure) = memory_option(&own, step, has_gpus);
+        Self {
+            option,
+            option_is_unsure,
+            has_gpus,
+            component,
+            partition: own.text("SLURM_JOB_PARTITION"),
+            array: match element {
+                Some((job, task)) => Array::Element { job, task },
+                None if whole.text("SLURM_ARRAY_TASK_ID").is_some() => Array::Inherited,
+                None => Array::None,
+            },
+            has_several_nodes: own.number("SLURM_JOB_NUM_NODES").is_some_and(|count| count > 1),
+            end_time: whole.number("SLURM_JOB_END_TIME"),
+            ..Self::default()
+        }
+    }
+}
+
+/// The job's place in a heterogeneous job, and the suffix of its variables.
+fn component(whole: &Environment<'_>, job: u32) -> Option<(u32, String)> {
+    for group in ["HET", "PACK"] {
+        for index in 0..MAX_COMPONENTS {
+            let suffix = format!("_{group}_GROUP_{index}");
+            match whole.number(&format!("SLURM_JOB_ID{suffix}")) {
+                Some(id) if id == u64::from(job) => return Some((index, suffix)),
+                Some(_) => {}
+                None => break,
+            }
+        }
+    }
+    None
+}
+
+/// The option that explains the job's memory, and whether another might too.
+fn memory_option(
+    own: &Environment<'_>,
+    step: &Step,
+    has_gpus: bool,
+) -> (Option<MemoryOption>, bool) {
+    let given = [
+        own.number("SLURM_MEM_PER_GPU").map(MemoryOption::PerGpu),
+        own.number("SLURM_MEM_PER_CPU").map(MemoryOption::PerCpu),
+        own.number("SLURM_MEM_PER_NODE").map(MemoryOption::PerNode),
+    ];
+    let cpus = own.text("SLURM_JOB_CPUS_PER_NODE");
+    let explains = |option: &MemoryOption| {
+        step.allocated_kb.is_none_or(|kb| explains(*option, kb / 1024, cpus.as_deref()))
+    };
+    let has_any = given.iter().any(Option::is_some);
+    let fitting: Vec<_> = given.into_iter().flatten().filter(explains).collect();
+    match fitting[..] {
+        [only] => (Some(only), false),
+        // Slurm gives a batch script one of the variables, unless the job has all of the node's memory.
+        [] if !has_any && step.is_batch() && !has_gpus && cpus.is_some() => {
+            (Some(MemoryOption::PerNode(0)), false)
+        }
+        [] => (None, has_any),
+        [_, _, ..] => (None, true),
+    }
+}
+
+/// `cpus` is a list such as `4(x2),8`.
+fn explains(option: MemoryOption, allocated_mb: u64, cpus: Option<&str>) -> bool {
+    match option {
+        MemoryOption::PerNode(mb) => mb == allocated_mb || mb == 0,
+        MemoryOption::PerGpu(mb) => mb > 0 && allocated_mb.is_multiple_of(mb),
+        MemoryOption::PerCpu(mb) if mb > 0 && allocated_mb.is_multiple_of(mb) => {
+            // With --threads-per-core, only the threads in use get memory.
+            let has_so_many = |count: u64| {
+                [1, 2, 4, 8].map(|threads| allocated_mb / mb * threads).contains(&count)
+            };
+            let count = |entry: &str| entry.split('(').next()?.parse().ok();
+            cpus.is_none_or(|list| list.split(',').filter_map(count).any(has_so_many))
+        }
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use MemoryOption::{PerCpu, PerGpu, PerNode};
+
+    /// Job 12, with 400M. The variables lack their `SLURM_`.
+    fn request(step: &str, variables: &str) -> Request {
+        let step =
+            Step { job: 12, name: step.into(), allocated_kb: Some(400 << 10), ..Step::default() };
+        Request::new(&step, None, &|name| {
+            let start = format!("{}=", name.strip_prefix("SLURM_")?);
+            variables.split(' ').find_map(|it| it.strip_prefix(&start)).map(String::from)
+        })
+    }
+
+    #[test]
+    fn only_an_option_that_explains_the_jobs_memory_is_believed() {
+        for (variables, expected) in [
+            ("MEM_PER_CPU=100 JOB_CPUS_PER_NODE=8(x2),4", (Some(PerCpu(100)), false)),
+            ("MEM_PER_GPU=200", (Some(PerGpu(200)), false)),
+            ("MEM_PER_CPU=50 MEM_PER_NODE=400 JOB_CPUS_PER_NODE=1", (Some(PerNode(400)), false)),
+            ("MEM_PER_CPU=200 MEM_PER_NODE=90 JOB_CPUS_PER_NODE=2", (Some(PerCpu(200)), false)),
+            ("MEM_PER_CPU=200 MEM_PER_NODE=400 JOB_CPUS_PER_NODE=2", (None, true)),
+            ("MEM_PER_NODE=90", (None, true)),
+            ("MEM_PER_CPU=0 MEM_PER_GPU=0", (None, true)),
+            ("JOB_CPUS_PER_NODE=2", (Some(PerNode(0)), false)),
+            ("JOB_CPUS_PER_NODE=2 JOB_GPUS=0", (None, false)),
+        ] {
+            let request = request("batch", variables);
+            assert_eq!((request.option, request.option_is_unsure), expected, "{variables}");
+        }
+    }
+
+    #[test]
+    fn a_component_has_its_own_variables() {
+        for group in ["HET", "PACK"] {
+            let variables =
+                "MEM_PER_NODE=60 JOB_ID_G_GROUP_0=11 JOB_ID_G_GROUP_1=12 MEM_PER_CPU_G_GROUP_1=200";
+            let request = request("0", &variables.replace("_G_", &format!("_{group}_")));
+            assert_eq!((request.component, request.option), (Some(1), Some(PerCpu(200))));
+        }
+        assert_eq!(request("0", "JOB_ID_HET_GROUP_0=7").component, None);
+    }
+}

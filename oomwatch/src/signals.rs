@@ -1,0 +1,66 @@
+//! Sends the signal that the user asked for with `--oom-warn`.
+
+use crate::cgroups;
+use crate::context::Context;
+use crate::sampler::{Process, Remembered, Sampler};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::collections::BTreeSet;
+
+/// To the step's tasks. A batch script is the exception: the signal would end one that has no trap
+/// for it, and the job with it. So it goes to the script's programs that have a handler.
+pub fn warn(signal: Signal, context: &Context) {
+    let Context { step, running_tasks: tasks, cgroups: Some(cgroups), sampler, .. } = context
+    else {
+        return;
+    };
+    let mut pids = Vec::from_iter(tasks.iter().copied());
+    if !step.is_srun() {
+        let remembered = sampler.as_ref().and_then(Sampler::remembered);
+        let handlers = remembered.map_or(Vec::new(), |it| topmost_handlers(signal, tasks, &it));
+        if !handlers.is_empty() || !step.is_batch() || cgroups.job_has_srun_steps() {
+            pids = handlers;
+        }
+    }
+    for pid in pids {
+        // A pid that has been reaped meanwhile may be anyone's.
+        if cgroups::of_process(pid).is_ok_and(|(_, path)| cgroups.id_of(&path).is_some()) {
+            let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
+        }
+    }
+}
+
+fn topmost_handlers(
+    signal: Signal,
+    tasks: &BTreeSet<u32>,
+    remembered: &Remembered<'_>,
+) -> Vec<u32> {
+    let (mut handlers, mut parents) = (Vec::new(), BTreeSet::new());
+    let mut seen = tasks.clone();
+    let mut generation: Vec<_> = remembered.all().filter(|(pid, _)| tasks.contains(pid)).collect();
+    while !generation.is_empty() {
+        parents.clear();
+        for (pid, process) in generation {
+            // srun would pass it on to tasks that get it from their own monitor.
+            let name = process.stat.name.to_string();
+            if name == "srun" || remembered.get(pid, &name, tasks.contains(&pid)).is_none() {
+                continue;
+            }
+            if handles(process, signal) {
+                handlers.push(pid);
+            } else {
+                parents.insert(pid);
+            }
+        }
+        let children = remembered.all().filter(|(_, it)| parents.contains(&it.stat.parent));
+        generation = children.filter(|&(pid, _)| seen.insert(pid)).collect();
+    }
+    handlers
+}
+
+fn handles(process: &Process, signal: Signal) -> bool {
+    let catches = |signal: Signal| process.stat.caught >> (signal as u32 - 1) & 1 == 1;
+    // With a trap on EXIT, bash catches every fatal signal, only to run that trap and die.
+    let is_bash = process.command.as_ref().is_some_and(|command| command.is_bash);
+    catches(signal) && !(is_bash && catches(Signal::SIGVTALRM))
+}
