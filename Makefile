@@ -59,6 +59,7 @@ soak:
 bench:
 	@tools/need rust $(GUEST) ripgrep time
 	cargo bench --locked --bench hooks --bench explain --bench steps
+	CELL=24.11-programs cargo bench --locked --bench advice
 
 fuzz:
 	tools/fuzz

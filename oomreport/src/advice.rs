@@ -74,7 +74,7 @@ fn ask_for(victim: &Victim, suggestion: Suggestion) -> String {
     );
     let (estimate, reason) = (suggestion.estimate, suggestion.estimate.reason());
     let basis = match (suggestion.bound, estimate.basis) {
-        (None, _) => format!("That is an estimate {reason}."),
+        (None, _) => format!("That is an estimate: {reason}."),
         (Some(Bound::Job), _) => {
             "That is all that the job has, and only an estimate of the need.".into()
         }
@@ -82,7 +82,7 @@ fn ask_for(victim: &Victim, suggestion: Suggestion) -> String {
             "That is the most that a job can get here, and only an estimate of the need.".into()
         }
         (Some(Bound::Ceiling), _) => format!(
-            "That is the most that a job can get here, and may be too little: {} is an estimate {reason}.",
+            "That is the most that a job can get here, and may be too little. The estimate is {}: {reason}.",
             exact(rounded_up(estimate.kb))
         ),
     };

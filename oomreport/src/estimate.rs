@@ -58,7 +58,7 @@ impl Estimate {
         bounds.chain([blind]).min_by_key(|it| it.kb).unwrap_or(blind)
     }
 
-    /// What follows "an estimate".
+    /// What it rests on, as the end of a sentence.
     pub fn reason(self) -> String {
         match self.basis {
             Basis::Reservation(Reservation { unfilled_kb, processes, was_seen_filling }) => {
@@ -66,15 +66,15 @@ impl Estimate {
                     ..2 => "the process".into(),
                     many => format!("{many} processes"),
                 };
-                let state = if was_seen_filling { "still had to fill" } else { "had reserved" };
-                format!("from the further {} that {who} {state}", Size::kb(unfilled_kb))
+                let filling = if was_seen_filling { ", and had begun to fill it" } else { "" };
+                format!("{who} had reserved {} more{filling}", Size::kb(unfilled_kb))
             }
             Basis::Rate { kb } => {
-                format!("from the {} that this rate gives at the time limit", Size::kb(kb))
+                format!("at this rate, the job would hold {} at its time limit", Size::kb(kb))
             }
-            Basis::JavaHeap { kb } => format!("from Java's heap limit of {}", Size::kb(kb)),
+            Basis::JavaHeap { kb } => format!("Java's heap can grow to {}", Size::kb(kb)),
             Basis::Blind => {
-                "of about three times as much, since nothing shows where the need ends".into()
+                "about three times as much, since nothing shows where the need ends".into()
             }
         }
     }

@@ -73,7 +73,7 @@ pub struct Facts {
     pub option_is_unsure: bool,
     /// The job's place in a heterogeneous job.
     pub component: Option<u32>,
-    /// The step has ended, or ends with this kill.
+    /// The whole step ends with this kill.
     pub ends_step: bool,
     /// The address of the site's own page.
     pub help: Option<String>,

@@ -47,6 +47,11 @@ pub(crate) fn rounded_up(kb: u64) -> u64 {
     rounded.or(kb.max(1).checked_next_multiple_of(MIB)).unwrap_or(kb)
 }
 
+pub(crate) fn rounded_down(kb: u64) -> u64 {
+    let unit = if kb >= 16 * GIB { GIB } else { 10 * MIB };
+    kb / unit * unit
+}
+
 pub(crate) fn whole_mib(kb: u64) -> u64 {
     kb / MIB * MIB
 }

@@ -2,7 +2,7 @@
 
 use crate::cause::is_steps_own_limit;
 use crate::estimate::{Basis, Estimate};
-use crate::size::{exact, rounded_up, whole_mib};
+use crate::size::{exact, rounded_down, rounded_up, whole_mib};
 use crate::{Cause, Facts, MemoryOption, Victim, held};
 use std::fmt;
 
@@ -94,7 +94,7 @@ pub(crate) fn held_on_a_full_node(Victim { record, facts }: &Victim) -> (u64, u6
 
 /// The system keeps a part of the node's memory, and Slurm refuses to give that.
 fn ceiling_kb(facts: &Facts) -> Option<u64> {
-    let of_node = facts.node_kb.map(|kb| kb - kb / 10);
+    let of_node = facts.node_kb.map(|kb| rounded_down(kb - kb / 10));
     of_node.into_iter().chain(facts.ceiling_kb).min().map(whole_mib)
 }
 

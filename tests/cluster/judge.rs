@@ -204,6 +204,17 @@ impl Run {
         self
     }
 
+    /// The first memory option on stderr is this one, with so many MiB.
+    pub fn suggests(&self, option: &str, range: std::ops::RangeInclusive<u64>) -> &Self {
+        let found =
+            self.stderr.split(' ').find_map(|word| word.strip_prefix("--mem")?.split_once('='));
+        let (kind, size) = found.expect("stderr suggests no size");
+        let (number, unit) = size.split_at(size.find(['M', 'G']).unwrap());
+        let mib = number.parse::<u64>().unwrap() * if unit.starts_with('G') { 1024 } else { 1 };
+        assert!(format!("--mem{kind}") == option && range.contains(&mib), "--mem{kind}={size}");
+        self
+    }
+
     pub fn is_silent(&self) -> &Self {
         self.lacks("oom-detect").lacks(KILLED).lacks("VmSize")
     }

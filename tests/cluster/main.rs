@@ -33,8 +33,11 @@ mod guest;
 mod judge;
 
 mod scenes {
+    mod advice;
+    mod alerts;
     mod attribution;
     mod classic;
+    mod commands;
     mod devices;
     mod faults;
     mod harm;

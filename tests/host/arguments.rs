@@ -12,6 +12,11 @@ fn each_bad_argument_is_named_and_the_rest_apply() {
         "record=here",
         "do_syslog=no",
         "%n%s",
+        "sample=-1",
+        "sample=nan",
+        "max_mem=lots",
+        "max_mem=99999999999T",
+        "help=",
     ];
     let node = Node::new();
     let stepd = Stepd::start(&node, &format!("{} max_reports=1", bad.join(" ")));

@@ -11,9 +11,10 @@ fn a_kill_is_told_while_the_task_runs_on() {
         stepd.hears("Ask for more");
         let expected = "slurmstepd: error: task2: [hog] terminated by OOM killer.
 slurmstepd: error: task2: VmSize: 400M RSS: 98M
-oom-detect: pid 4242 on node17 was a child of task 2. If the task runs on, it may hang, or its results may be incomplete.
+oom-detect: pid 4242 on node17 was a child of task 2.
 oom-detect: Job 4711 reached its limit of 100M of host memory on node17, and needed more.
-oom-detect: Ask for more, such as --mem=200M.
+oom-detect: Ask for more, such as --mem=510M. That is an estimate: the process had reserved 302M more.
+oom-detect: The job may hang now, or end with incomplete results. If it hangs, run `scancel 4711`.
 ";
         assert_eq!(stepd.finish().stderr, expected);
     }

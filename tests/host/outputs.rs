@@ -83,11 +83,14 @@ fn the_record_has_every_key_and_is_private() {
     assert!(
         record["time"].take().as_str().is_some_and(|time| time.len() == 27 && time.ends_with('Z'))
     );
+    assert_eq!(record["facts"].take()["allocated_kb"], 102_400);
     let expected = json!({
         "schema": 1, "time": null, "node": "node17", "job": 4711, "step": "0", "sluid": null, "task": 2,
         "role": "task", "uid": 1000, "pid": 1002, "comm": "hog", "cgroup": node.task_cgroup(2),
         "total_vm_kb": 409600, "rss_kb": 100352, "anon_rss_kb": 98304, "file_rss_kb": 1024,
-        "shmem_rss_kb": 1024, "limit_kb": 102400, "cause": "job_limit", "source": "kmsg",
+        "shmem_rss_kb": 1024, "limit_kb": 102400,
+        "cause": "job_limit", "source": "kmsg", "command": null, "rank": null, "run_time_ms": null,
+        "array_job": null, "array_task": null, "suggested_mem_kb": 522240, "facts": null,
     });
     assert_eq!(record, expected);
     assert_eq!(fs::metadata(node.path("record")).unwrap().permissions().mode() & 0o777, 0o640);

@@ -22,7 +22,7 @@ task0: [hog] terminated by OOM killer.
 task0: VmSize: 400M RSS: 99M
 oom-detect: pid 599 on node1 belonged to task 0 of step 2.0.
 oom-detect: Job 2 reached its limit of 100M of host memory on node1, and needed more.
-oom-detect: Ask for more, such as --mem=200M.
+oom-detect: Ask for more, such as --mem=510M. That is an estimate: the process had reserved 301M more.
 ";
     assert_eq!(run(&["explain", JOURNAL]).ends(0, "").out, expected);
 }
@@ -35,9 +35,12 @@ fn a_log_gives_the_record_and_that_reads_back_the_same() {
         "sluid": null, "task": 0, "role": null, "uid": 1000, "pid": 599, "comm": "hog",
         "cgroup": "/system.slice/node1_slurmstepd.scope/job_2/step_0/user/task_0", "total_vm_kb": 410580,
         "rss_kb": 102048, "anon_rss_kb": 101420, "file_rss_kb": 628, "shmem_rss_kb": 0, "limit_kb": 102400,
-        "cause": "job_limit", "source": "kmsg",
+        "cause": "job_limit", "source": "kmsg", "command": null, "rank": null, "run_time_ms": null,
+        "array_job": null, "array_task": null, "suggested_mem_kb": 522240, "facts": null,
     });
-    assert_eq!(ran.json(), [expected]);
+    let mut records = ran.json();
+    assert_eq!(records[0]["facts"].take()["consumers"][0]["name"], "hog");
+    assert_eq!(records, [expected]);
     assert_eq!(feed(&mut command(&["explain", "-"]), ran.out).out, run(&["explain", JOURNAL]).out);
 }
 

@@ -105,8 +105,7 @@ impl<'a> Enricher<'a> {
             self.refresh_stale_shmem(&mut victim.facts);
         }
         let dies_as_a_whole = || self.cgroups.is_some_and(StepCgroups::dies_as_a_whole);
-        victim.facts.ends_step = self.context.running_tasks.is_empty()
-            || *self.dies_as_a_whole.get_or_init(dies_as_a_whole);
+        victim.facts.ends_step = *self.dies_as_a_whole.get_or_init(dies_as_a_whole);
         if let Some(sampler) = &self.context.sampler {
             samples::add(&mut victim, sampler, details.killed_at);
         }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 /// Per step and node, so that a job cannot fill the disk.
 const MAX_RECORDS: u64 = 20_000;
 /// What may wait for a slow disk.
-const MAX_WAITING_BYTES: usize = 8 << 20;
+const MAX_WAITING_BYTES: usize = 16 << 20;
 /// So many records that cannot be written go to slurmd's log in their place.
 const MAX_SALVAGED: usize = 8;
 

@@ -79,7 +79,7 @@ scene!(
     the_option_to_raise_is_the_jobs_own,
     "batch -c2 --mem-per-cpu=40 --wrap 'srun hog 400'",
     |run| {
-        run.names_tasks(&[0]).says("limit of 80M").says("--mem-per-cpu=80M");
+        run.names_tasks(&[0]).says("limit of 80M").suggests("--mem-per-cpu", 205..=275);
     }
 );
 
@@ -87,7 +87,7 @@ scene!(
     a_gpu_job_learns_that_it_was_host_memory,
     "batch --gres=gpu:1 --mem-per-gpu=60 --wrap 'srun hog 400'",
     |run| {
-        run.names_tasks(&[0]).says("not GPU memory").says("--mem-per-gpu=120M");
+        run.names_tasks(&[0]).says("not GPU memory").suggests("--mem-per-gpu", 410..=550);
     }
 );
 

@@ -25,7 +25,7 @@ scene!(one, "srun --mem=100 hog 400", |run| {
     let [vm, rss] =
         ["total_vm_kb", "rss_kb"].map(|key| run.records[0][key].as_u64().unwrap() / 1024);
     run.says(&format!("error: task0: VmSize: {vm}M RSS: {rss}M\n"));
-    run.says("was task 0 itself").says("limit of 100M").says("--mem=200M").lacks("GPU");
+    run.says("was task 0 itself").says("limit of 100M").suggests("--mem", 410..=550).lacks("GPU");
 });
 
 scene!(

@@ -1,0 +1,79 @@
+//! How the memory grew, and a size that Slurm accepts.
+
+scene!(
+    a_leak,
+    "python_script leak.py 1 'import mmap; idle = mmap.mmap(-1, 600 << 20, mmap.MAP_PRIVATE); kept = []
+while True: kept.append(b\"x\" * (1 << 20)); time.sleep(0.04)'
+     srun --mem=100 python3 leak.py",
+    |run| run.says("grew steadily, by about ").says("may be a leak").suggests("--mem", 280..=300)
+);
+
+scene!(
+    more_and_more_workers,
+    "srun --mem=100 bash -c 'for n in {1..14}; do worker 8 20 & sleep 0.5; done 2>&-; pkill worker'",
+    |run| run.says("more and more workers").says("run fewer workers")
+);
+
+scene!(
+    every_task_would_need_as_much,
+    "python_script task.py 3 'import mmap; array = mmap.mmap(-1, 150 << 20, mmap.MAP_PRIVATE)
+for page in range(0, len(array), 4096): array[page] = 1; page % (1 << 20) or time.sleep(0.05)'
+     srun -K -n3 --mem=100 python3 task.py",
+    |run| run.says("3 processes had reserved").suggests("--mem", 480..=650)
+);
+
+scene!(
+    the_sites_limits,
+    "reconfigure MaxMemPerNode=250
+     srun --mem=100 hog 400; batch --mem=0 --wrap 'hog 400'
+     plugin max_mem=150M; srun --mem=100 hog 400",
+    |run| {
+        run.suggests("--mem", 250..=250).says("may be too little").says("already has about all");
+        let sizes = run.records.iter().map(|record| record["suggested_mem_kb"].as_u64());
+        assert_eq!(Vec::from_iter(sizes), [Some(250 << 10), None, Some(150 << 10)]);
+    }
+);
+
+scene!(
+    slurm_has_divided_the_memory_per_cpu,
+    "reconfigure MaxMemPerCPU=50
+     batch --mem-per-cpu=150 --wrap 'hog 400'; rm batch-*
+     batch $(grep -om1 -e '--mem=[0-9]*M' /scene/stderr) --wrap 'hog 400 && echo it fits'",
+    |run| run.suggests("--mem", 410..=550).says("in place of any other").prints("it fits")
+);
+
+scene!(
+    the_limit_is_half_of_the_request,
+    "reconfigure cgroup:AllowedRAMSpace=50 cgroup:ConstrainSwapSpace=no
+     srun --mem=120 hog 200; srun $(grep -om1 -e '--mem=[0-9]*M' /scene/stderr) hog 200 && echo it fits",
+    |run| run.says("below its request of 120M").suggests("--mem", 410..=550).prints("it fits")
+);
+
+scene!(
+    a_job_that_another_submitted,
+    "batch --mem-per-cpu=70 --wrap 'sbatch -Q --mem=100 -o one --wrap \"hog 400\"'; rm batch-*
+     batch --mem=70 --wrap 'sbatch -Q -c2 --mem-per-cpu=50 -o two --wrap \"hog 400\"'
+     await grep -qs 'Ask for more' two; await grep -qs 'Ask for more' one; cat one two >&2",
+    |run| run.suggests("--mem", 410..=550).says("such as --mem-per-cpu=2").lacks("in place")
+);
+
+scene!(
+    a_component_of_a_heterogeneous_job,
+    "salloc -Q -p two -N1 --mem=60 : -p two -N1 -c2 --mem-per-cpu=50 \
+         srun --het-group=1 env SLURM_JOB_ID=- hog 400",
+    |run| run.says("Ask for more for component 1").suggests("--mem-per-cpu", 205..=275)
+);
+
+scene!(
+    kernel_memory_gets_no_larger_request,
+    "srun --mem=60 python3 -c 'import fcntl, os
+while True: end = os.pipe()[1]; fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, 1 << 20); os.write(end, bytes(1 << 20))'",
+    |run| run.says("the kernel held most").lacks("--mem").first("suggested_mem_kb", None::<u8>)
+);
+
+scene!(
+    no_word_of_a_hang_when_the_whole_step_dies,
+    from = "24.11",
+    "srun --oom-kill-step=1 --mem=60 sh -c 'hog 400; sleep 9'",
+    |run| run.says("was a child").lacks("may hang")
+);
