@@ -73,13 +73,14 @@ fn hooks(plugins: &[(&str, &Path); 3]) {
 
 fn idleness() {
     let node = Node::new();
-    let stepd = Stepd::start(&node, ARGUMENTS);
+    node.hold(20, 100);
+    let stepd = Stepd::start(&node, &format!("{ARGUMENTS} sample=0"));
     let monitor = stepd.await_monitor();
     sleep(Duration::from_millis(200));
     let before = sum(monitor, "status", "voluntary_ctxt_switches:");
     sleep(Duration::from_secs(5));
     println!(
-        "wake-ups in 5 quiet seconds: {}",
+        "wake-ups in 5 quiet seconds, with sample=0: {}",
         sum(monitor, "status", "voluntary_ctxt_switches:") - before
     );
 
@@ -91,6 +92,28 @@ fn idleness() {
     }
     let share = (sum(monitor, "schedstat", "") - before) as f64 / start.elapsed().as_nanos() as f64;
     println!("share of a core under an endless flood of the log: {:.1}%", share * 100.0);
+}
+
+/// A job that stands still, over 30 s after its first 3.
+fn sampling(processes: u32, free_mib: u64) {
+    let node = Node::new();
+    let command = format!("python3 fit.py {}", "--an-option=value ".repeat(20));
+    (0..processes).for_each(|index| node.run(index % 64, 5000 + index, &command));
+    node.hold(700, 700 + free_mib);
+    let stepd = Stepd::new(&node).launch(ARGUMENTS, 64);
+    let monitor = stepd.await_monitor();
+    sleep(Duration::from_secs(3));
+    let read =
+        || [sum(monitor, "schedstat", ""), sum(monitor, "status", "voluntary_ctxt_switches:")];
+    let before = read();
+    sleep(Duration::from_secs(30));
+    let after = read();
+    println!(
+        "sampling {processes} steady processes with {free_mib}M free: {:.4}% of a core, {} wake-ups in 30 s, {} KiB",
+        (after[0] - before[0]) as f64 / 30e7,
+        after[1] - before[1],
+        private_kb(monitor)
+    );
 }
 
 fn memory(empty: &Path) {
@@ -150,6 +173,9 @@ fn main() {
     build::compile(&empty, &["-shared", "-fPIC", "empty-plugin.c"]);
     hooks(&[("no hooks", &hookless), ("empty plugin", &empty), ("oom-detect", &built().plugin)]);
     idleness();
+    for (processes, free_mib) in [(64, 128), (640, 128), (64, 32 << 10)] {
+        sampling(processes, free_mib);
+    }
     memory(&empty);
     latency();
 }

@@ -26,11 +26,23 @@ const IDLENESS: &str = r#"during() {
         touch over; wait; rm up over; idle
     }
     head -c 200M /dev/urandom >big; sync; echo 3 >/proc/sys/vm/drop_caches
-    during 'a quiet node' 'sleep 1'
+    plugin sample=0; during 'a quiet node, with sample=0' 'sleep 1'; plugin
     during 'page cache churning at the limit' 'cat big >/dev/null'
     plugin sources=counters
     churn() { srun() { salloc -Q --mem=200 srun "$@"; }; echo 3 >/proc/sys/vm/drop_caches; during "$@"; }
     churn 'page cache churning at the limit, counters alone' 'cat big >/dev/null'"#;
+
+const SAMPLING: &str = r#"for children in 0 9; do
+        exec 5>over; flock 5; install -m 666 /dev/null ready
+        srun -n64 --mem=600 sh -c 'for n in $(seq $0); do sleep 999 >&- 2>&- & done
+            echo >>ready; exec flock -sF over true' $children 5>&- &
+        await eval '(($(wc -l <ready) == 64))'; sleep 15; monitor=/proc/$(monitors)
+        read -r ran _ woke <$monitor/schedstat; sleep 30; read -r ran2 _ woke2 <$monitor/schedstat
+        awk -v ns=$((ran2 - ran)) -v count=$((64 * children + 64)) -v woke=$((woke2 - woke)) '/^RssAnon/ {
+            printf "sampling %d steady processes: %.4f%% of a core, %d wake-ups in 30 s, %d KiB\n", count, ns / 30e7, woke, $2
+        }' $monitor/status
+        flock -u 5; wait; idle
+    done"#;
 
 /// The cgroup's statistics, since its usage moves in batches of 256 KiB per processor.
 const MEMORY: &str = r#"for way in no_plugin plugin; do
@@ -70,7 +82,7 @@ fn main() {
     if !std::env::args().any(|argument| argument == "--bench") {
         return println!("A benchmark, and no test: run `make bench`.");
     }
-    for script in [IDLENESS, MEMORY, BYSTANDERS, LATENCY] {
+    for script in [IDLENESS, SAMPLING, MEMORY, BYSTANDERS, LATENCY] {
         print!("{}", guest::run(script, 600).stdout);
     }
     let rounds = std::env::var("ROUNDS").unwrap_or("60".into());

@@ -3,7 +3,8 @@
 use insta::assert_snapshot;
 use oomparse::{Event, Reader};
 use oomreport::{
-    Cause, DeviceUse, MemoryOption, Narrator, Record, Role, Size, Tally, Timestamp, Victim,
+    Cause, DeviceUse, Growth, MemoryOption, Narrator, Record, Reservation, Role, Size, Tally,
+    Timestamp, Victim,
 };
 use std::time::Duration;
 
@@ -192,6 +193,69 @@ fn a_flood() {
         .map(line)
         .join("\n")
     );
+}
+
+#[test]
+fn a_floods_summary_has_names_and_a_running_total() {
+    let mut tally = Tally::after(8);
+    for name in ["a", "b", "b", "c", "c", "c", "d", "--mem=1M", "--mem=1M"] {
+        tally.add_named(Some(0), Some(name));
+    }
+    let expected = "in task 0: 3 x c, 2 x --mem 1M, 2 x b and 2 others. That makes 17 so far.";
+    assert!(tally.line("node17").text.ends_with(expected), "{:?}", tally.line("node17"));
+}
+
+#[test]
+fn a_kill_after_a_quiet_minute_is_explained_again() {
+    let at = |seconds: i64| {
+        let mut victim = at_limit(JOB, "", GIB);
+        victim.record.time = Timestamp::from_unix_us(seconds * 1_000_000);
+        victim
+    };
+    let counts = |seconds: &[i64]| {
+        let report = told(&Vec::from_iter(seconds.iter().copied().map(at)));
+        ["Ask for more", "may hang"].map(|text| report.matches(text).count())
+    };
+    assert_eq!((counts(&[0, 50, 100, 150]), counts(&[0, 1, 130])), ([1, 1], [2, 2]));
+}
+
+#[test]
+fn each_growth_and_each_basis_of_an_estimate() {
+    let report = |change: fn(&mut Victim)| {
+        let mut victim = at_limit(JOB, "", 15 * GIB);
+        victim.record.role = Some(Role::Task);
+        victim.facts.reservation = Some(Reservation::default());
+        change(&mut victim);
+        explained(&victim)
+    };
+    let cases: [fn(&mut Victim); 8] = [
+        |it| {
+            it.facts.growth = Some(Growth::Allocation { kb: 60 * GIB });
+            it.facts.reservation = Some(Reservation::around(it, 45 * GIB, true));
+        },
+        |it| it.facts.growth = Some(Growth::Sudden { kb: 9 * GIB, ms: 1250 }),
+        |it| it.facts.growth = Some(Growth::Workers { started: 6, ms: 200_000 }),
+        |it| {
+            it.facts.growth = Some(Growth::Steady { kb: 10 * GIB, ms: 36_000_000 });
+            it.facts.time_left_s = Some(4 * 3600);
+        },
+        |it| it.facts.java_heap_kb = Some(20 * GIB),
+        |it| it.facts.java_heap_kb = Some(200 * GIB),
+        |it| it.facts.reservation = Some(Reservation::around(it, 900 * GIB, false)),
+        |it| (it.facts.ceiling_kb, it.record.rss_kb) = (Some(20 * GIB), Some(17 * GIB)),
+    ];
+    assert_snapshot!(cases.map(report).join("\n"));
+}
+
+#[test]
+fn without_evidence_no_size_is_above_three_times_the_limit() {
+    for limit_mib in (10..3000).chain((3000..3_000_000).step_by(997)) {
+        let mut victim = Victim::default();
+        (victim.record.cause, victim.record.limit_kb) = (Cause::JobLimit, Some(limit_mib << 10));
+        victim.update_suggestion();
+        let suggested_mib = victim.record.suggested_mem_kb.unwrap() >> 10;
+        assert!((limit_mib * 28..=limit_mib * 30).contains(&(suggested_mib * 10)), "{limit_mib}");
+    }
 }
 
 #[test]

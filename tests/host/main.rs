@@ -11,5 +11,6 @@ mod library;
 mod node;
 mod oomkilled;
 mod outputs;
+mod samples;
 mod stepd;
 mod storms;

@@ -91,6 +91,25 @@ impl Node {
         self.set(JOB, "memory.current", 100 << 20);
     }
 
+    /// Gives the job a limit, and so much memory that the kernel cannot drop.
+    pub fn hold(&self, mib: u64, limit_mib: u64) {
+        self.set(JOB, "memory.max", limit_mib << 20);
+        self.set(JOB, "memory.stat", format!("anon {}\nfile 0\nshmem 0", mib << 20));
+        self.set(JOB, "memory.current", mib << 20);
+    }
+
+    /// Starts a process named `hog` in a task's cgroup. It has reserved 400M, and filled 20M.
+    pub fn run(&self, task: u32, pid: u32, command: &str) {
+        let cgroup = self.task_cgroup(task);
+        self.place(pid, &cgroup);
+        self.write(&format!("/proc/{pid}/stat"), format!("{pid} (hog) S{}\n", " 1".repeat(49)));
+        self.write(&format!("/proc/{pid}/statm"), "102400 5120 0 1 0 102000 0\n");
+        self.write(&format!("/proc/{pid}/cmdline"), command.replace(' ', "\0") + "\0");
+        self.write(&format!("/proc/{pid}/environ"), format!("PMIX_RANK={task}\0"));
+        let listed = self.read(&format!("/sys/fs/cgroup{cgroup}/cgroup.procs"));
+        self.set(&cgroup, "cgroup.procs", format!("{listed}{pid}"));
+    }
+
     /// The real processes that run on this node: the host, and what it has started.
     pub fn processes(&self) -> Vec<u32> {
         let root = self.root.path().canonicalize().unwrap();

@@ -45,6 +45,23 @@ fn a_log_gives_the_record_and_that_reads_back_the_same() {
 }
 
 #[test]
+fn every_fact_of_a_record_reaches_its_report() {
+    let ran = run(&["explain", &RECORDS.replace("schema-1", "schema-1-facts")]);
+    for text in [
+        "It had run `python3 fit.py` as rank 5 for 2 h 5 min.",
+        "Job 10_2 reached",
+        "not GPU memory",
+        "python3 fit.py 60M; 2 x python3 load.py 30M",
+        "by about 20M a minute",
+        "for component 1, such as --mem-per-cpu=150M",
+        "The estimate is 630M: 3 processes had reserved 400M more, and had begun",
+        "`scancel 10_2`. More help: https://hpc.example.org/oom",
+    ] {
+        ran.ends(0, text);
+    }
+}
+
+#[test]
 fn stored_records_of_schema_1_open_whole() {
     let stored =
         std::fs::read_to_string(RECORDS).unwrap().replace("\"kmsg\"}", "\"kmsg\",\"later\":[1]}");
