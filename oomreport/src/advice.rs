@@ -4,7 +4,7 @@ use crate::cause::is_steps_own_limit;
 use crate::estimate::Basis;
 use crate::identity::defused;
 use crate::narrator::joined;
-use crate::size::{exact, rounded_up, whole_mib};
+use crate::size::{exact, rounded_down, rounded_up};
 use crate::suggestion::{Bound, Suggestion, Verdict, held_on_a_full_node};
 use crate::{Cause, Facts, Growth, MemoryOption, Size, Victim, held};
 
@@ -94,7 +94,7 @@ fn ask_for(victim: &Victim, suggestion: Suggestion) -> String {
 /// A JVM fills its heap with garbage, whatever the job's limit is.
 fn smaller_heap(Victim { record, facts }: &Victim, verdict: Verdict) -> Option<String> {
     let (heap_kb, limit_kb) = facts.java_heap_kb.zip(record.limit_kb)?;
-    let fitting = |kb: u64| whole_mib(kb - kb / 4);
+    let fitting = |kb: u64| rounded_down(kb - kb / 4);
     let next_kb = match verdict {
         Verdict::Try(suggestion) if heap_kb > fitting(suggestion.total_kb) => suggestion.total_kb,
         _ => limit_kb,

@@ -12,7 +12,7 @@ pub enum Growth {
     Allocation { kb: u64 },
     /// By so much, within the last so many milliseconds or less.
     Sudden { kb: u64, ms: u64 },
-    /// By so much, at an even rate, over the last so many milliseconds.
+    /// By so much, at an even rate, over so many milliseconds.
     Steady { kb: u64, ms: u64 },
     /// So many processes of one program started in the last so many milliseconds.
     Workers { started: u32, ms: u64 },
@@ -32,7 +32,7 @@ impl Growth {
                 Span(ms.saturating_add(99))
             ),
             Self::Steady { kb, ms } => format!(
-                "The {holder} grew steadily, by {} for the last {}. \
+                "The {holder} grew steadily, by {} for {}. \
                  That may be a leak, or data that piles up.",
                 rate(kb, ms),
                 Span(ms)

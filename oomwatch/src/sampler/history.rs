@@ -52,10 +52,17 @@ impl History {
     /// How it came to its limit at that time.
     pub fn growth(&self, limit_kb: u64, killed_at: Instant) -> Option<Growth> {
         let (points, end) = (self.before(killed_at), Point { at: killed_at, kb: limit_kb });
-        (0..points.len())
-            .find_map(|first| steady(&points[first..], end))
+        // A job can linger just under its limit, while the kernel drops its last cached files.
+        let arrival = points.iter().rposition(|point| point.kb < limit_kb - limit_kb / 16);
+        let before_it = arrival.and_then(|last| points.get(..last + 2)?.split_last());
+        longest_steady(points, end)
+            .or_else(|| before_it.and_then(|(&end, points)| longest_steady(points, end)))
             .or_else(|| sudden(points, end))
     }
+}
+
+fn longest_steady(points: &[Point], end: Point) -> Option<Growth> {
+    (0..points.len()).find_map(|first| steady(&points[first..], end))
 }
 
 /// Whether all points lie near the straight line to the end, with no large step between two.
@@ -109,6 +116,11 @@ mod tests {
         assert_eq!(mib_a_minute(growth(1000, |tenth| tenth)), 600);
         let after_loading = |tenth: u64| (tenth * 20).min(800) + tenth / 600;
         assert_eq!(mib_a_minute(growth(120_000, after_loading)), 1);
+    }
+
+    #[test]
+    fn a_leak_stays_one_when_the_job_lingers_at_its_limit() {
+        assert_eq!(mib_a_minute(growth(600, |tenth| (tenth * 20).min(985))), 12_000);
     }
 
     #[test]

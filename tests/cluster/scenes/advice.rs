@@ -24,14 +24,23 @@ for page in range(0, len(array), 4096): array[page] = 1; page % (1 << 20) or tim
 
 scene!(
     the_sites_limits,
-    "reconfigure MaxMemPerNode=250
-     srun --mem=100 hog 400; batch --mem=0 --wrap 'hog 400'
-     plugin max_mem=150M; srun --mem=100 hog 400",
+    "reconfigure 'PartitionName=one Nodes=node1 Default=yes MaxMemPerNode=250
+PartitionName=two Nodes=node[1-2]'
+     srun --mem=100 hog 400; srun -p two --mem=100 hog 400; plugin max_mem=150M; srun --mem=100 hog 400",
     |run| {
-        run.suggests("--mem", 250..=250).says("may be too little").says("already has about all");
-        let sizes = run.records.iter().map(|record| record["suggested_mem_kb"].as_u64());
-        assert_eq!(Vec::from_iter(sizes), [Some(250 << 10), None, Some(150 << 10)]);
+        run.suggests("--mem", 250..=250).says("may be too little");
+        let mib = |record: &serde_json::Value| record["suggested_mem_kb"].as_u64().unwrap() >> 10;
+        let sizes = Vec::from_iter(run.records.iter().map(mib));
+        assert!(matches!(sizes[..], [250, 410..=550, 150]), "{sizes:?}");
     }
+);
+
+scene!(
+    a_job_that_has_all_of_the_node,
+    "reconfigure 'NodeName=node1 NodeHostname=node1 Port=17001 CPUs=64 RealMemory=200 Gres=gpu:2
+NodeName=node2 NodeHostname=node1 Port=17002 CPUs=64 RealMemory=200'
+     batch --mem=0 --wrap 'hog 400; srun hog 400'",
+    |run| assert_eq!(run.lacks("--mem").stderr.matches("already has about all").count(), 2)
 );
 
 scene!(
@@ -59,7 +68,7 @@ scene!(
 
 scene!(
     a_component_of_a_heterogeneous_job,
-    "salloc -Q -p two -N1 --mem=60 : -p two -N1 -c2 --mem-per-cpu=50 \
+    "salloc -Q -p two -N1 --mem-per-cpu=100 : -p two -N1 -c2 --mem-per-cpu=50 \
          srun --het-group=1 env SLURM_JOB_ID=- hog 400",
     |run| run.says("Ask for more for component 1").suggests("--mem-per-cpu", 205..=275)
 );
