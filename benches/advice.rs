@@ -1,5 +1,5 @@
-//! Follows the report's advice until each of some real programs succeeds, and then does the same with
-//! doubling. It needs `CELL=24.11-programs`. An argument picks the programs whose name has it.
+//! Follows the report's advice until each of some real programs succeeds.
+//! It needs `CELL=24.11-programs`. An argument picks the programs whose name has it.
 
 #![allow(dead_code, reason = "the tests' helpers do more than this needs")]
 
@@ -37,7 +37,10 @@ public class Cache { public static void main(String[] arguments) {
     while (blocks.size() < 40_000) blocks.add(new byte[10_000]);
 } }
 END
-    javac Cache.java"#;
+    javac Cache.java
+    # With their files in the cache already, those are no part of a job's need.
+    python3 -c 'import concurrent.futures.process, numpy'; Rscript -e 1; perl -e 1; awk 1 /dev/null
+    mpirun --allow-run-as-root -n 1 python3 -c 'from mpi4py import MPI'"#;
 
 const PROGRAMS: [(&str, &str); 16] = [
     ("one array, Python", "python3 -c 'data = b\"x\" * (400 << 20)'"),
@@ -94,16 +97,17 @@ fn advised_mib(report: &str) -> u64 {
     number.parse::<u64>().unwrap() * if unit.starts_with('G') { 1024 } else { 1 }
 }
 
-/// The requests up to the one that works. The first has failed with this report.
-fn follow(command: &str, first: (u64, &str), next: fn(u64, &str) -> u64) -> Vec<u64> {
-    let mut requests = vec![first.0, next(first.0, first.1)];
-    while requests.len() <= MOST_TRIES {
-        let mib = requests[requests.len() - 1];
+/// The requests up to the one that works.
+fn follow(command: &str, mut mib: u64) -> Vec<u64> {
+    let mut requests = Vec::new();
+    while requests.len() < MOST_TRIES {
+        requests.push(mib);
         let attempt = submit(command, mib);
         if attempt.has_succeeded {
             return requests;
         }
-        requests.push(next(mib, &attempt.report));
+        println!("{}", attempt.report);
+        mib = advised_mib(&attempt.report);
     }
     panic!("{command} never succeeds: {requests:?}");
 }
@@ -115,32 +119,26 @@ fn main() {
     }
     let filter = arguments.iter().find(|argument| !argument.starts_with('-'));
     guest::run(SOURCES, 600).succeeds();
-    let (mut count, mut by_advice, mut by_doubling, mut most) = (0.0, 0, 0, 0.0f64);
+    let (mut count, mut by_advice, mut by_doubling, mut most) = (0.0, 0, 0u32, 0.0f64);
     for ((name, command), shortfall) in PROGRAMS.into_iter().zip(SHORTFALLS.into_iter().cycle()) {
         if filter.is_some_and(|filter| !name.contains(filter)) {
             continue;
         }
-        // The first run takes the program's files into the cache, which is not part of its need.
-        let [_, free] = [(); 2].map(|()| submit(command, 2000));
+        let free = submit(command, 2000);
         assert!(free.has_succeeded, "{name} fails with ample memory");
-        let (need, request) = (free.peak_mib, free.peak_mib / shortfall);
-        let first = submit(command, request);
-        assert!(!first.has_succeeded, "{name} does not need {need}M");
-        let advised = follow(command, (request, &first.report), |_, report| advised_mib(report));
-        let doubled = follow(command, (request, ""), |mib, _| 2 * mib);
+        let need = free.peak_mib;
+        let advised = follow(command, need / shortfall);
+        assert!(advised.len() > 1, "{name} does not need {need}M");
         let excess = advised[advised.len() - 1] as f64 / need as f64;
-        println!("{}", first.report);
-        println!(
-            "{name}: needs {need}M; by advice {advised:?}, {excess:.2} times that; by doubling {doubled:?}\n"
-        );
+        println!("{name}: needs {need}M; by advice {advised:?}, {excess:.2} times that\n");
         count += 1.0;
         by_advice += advised.len() - 1;
-        by_doubling += doubled.len() - 1;
+        by_doubling += shortfall.next_power_of_two().ilog2();
         most = most.max(excess);
     }
     println!(
-        "{count} programs: {:.2} resubmissions by advice, and {:.2} by doubling; at most {most:.2} times the need",
+        "{count} programs: {:.2} resubmissions by advice, and at least {:.2} by doubling; at most {most:.2} times the need",
         by_advice as f64 / count,
-        by_doubling as f64 / count
+        f64::from(by_doubling) / count
     );
 }

@@ -92,16 +92,22 @@ fn ask_for(victim: &Victim, suggestion: Suggestion) -> String {
 }
 
 /// A JVM fills its heap with garbage, whatever the job's limit is.
-fn smaller_heap(Victim { record, facts }: &Victim, verdict: Verdict) -> Option<String> {
-    let (heap_kb, limit_kb) = facts.java_heap_kb.zip(record.limit_kb)?;
-    let fitting = |kb: u64| rounded_down(kb - kb / 4);
+fn smaller_heap(victim: &Victim, verdict: Verdict) -> Option<String> {
+    let (heap_kb, limit_kb) = victim.facts.java_heap_kb.zip(victim.record.limit_kb)?;
+    let jvms = u64::from(held::workers(victim).unwrap_or(1).max(1));
+    let fitting = |kb: u64| rounded_down((kb - kb / 4) / jvms);
     let next_kb = match verdict {
-        Verdict::Try(suggestion) if heap_kb > fitting(suggestion.total_kb) => suggestion.total_kb,
+        Verdict::Try(it)
+            if it.bound.is_none() && matches!(it.estimate.basis, Basis::JavaHeap { .. }) =>
+        {
+            limit_kb
+        }
+        Verdict::Try(it) if heap_kb > fitting(it.total_kb) => it.total_kb,
         _ => limit_kb,
     };
     let (word, whose) =
         if next_kb > limit_kb { ("Also", "that size") } else { ("Or", "the limit") };
-    (heap_kb > fitting(limit_kb)).then(|| {
+    (heap_kb > fitting(limit_kb) && fitting(next_kb) > 0).then(|| {
         format!(
             "{word} lower Java's -Xmx from {} to fit {whose}, such as -Xmx{}.",
             exact(heap_kb),

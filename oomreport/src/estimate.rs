@@ -1,6 +1,6 @@
 //! How much memory the job would have needed. Nobody knows that, so each figure comes with its basis.
 
-use crate::{Growth, Reservation, Size, Victim};
+use crate::{Growth, Reservation, Size, Victim, held};
 
 /// Of what the job had, where nothing shows the end. That stays under three times any need, also
 /// when rounded up, and two such steps cover a need of eight times.
@@ -50,8 +50,13 @@ impl Estimate {
         let by_rate =
             at_the_time_limit(victim, held_kb).map(|kb| with_margin(kb, Basis::Rate { kb }));
         let by_heap = victim.facts.java_heap_kb.map(|kb| {
-            let others_kb = held_kb.saturating_sub(victim.record.anon_rss_kb.unwrap_or(0));
-            with_margin(kb.saturating_add(JVM_KB).saturating_add(others_kb), Basis::JavaHeap { kb })
+            let jvms = held::workers(victim).unwrap_or(1).into();
+            let own_kb = victim.record.anon_rss_kb.unwrap_or(0).saturating_mul(jvms);
+            let most_kb = kb.saturating_add(JVM_KB).saturating_mul(jvms);
+            with_margin(
+                most_kb.saturating_add(held_kb.saturating_sub(own_kb)),
+                Basis::JavaHeap { kb },
+            )
         });
         let least_kb = reserved.map_or(percent(held_kb, MARGIN_PERCENT), |it| it.kb);
         let bounds = [by_rate, by_heap].into_iter().flatten().filter(|it| it.kb >= least_kb);

@@ -12,7 +12,7 @@ impl Line {
         let signal = signal.map(|name| format!(" Its tasks get the signal {name}."));
         Self::note(format!(
             "Warning: {} holds {} on {}, which is {}% of its limit of {}. \
-             At the limit, Linux kills a process.{}",
+             At the limit, Linux kills a process or slows the job down.{}",
             holder(victim),
             Size::kb(held_kb),
             victim.record.node.as_deref().unwrap_or("this node"),

@@ -8,7 +8,7 @@ use crate::{Process, Victim};
 pub struct Reservation {
     /// Of all of them together.
     pub unfilled_kb: u64,
-    /// How many they are.
+    /// How many have a notable part in that.
     pub processes: u32,
     /// Samples showed the victim filling its part. Otherwise that may be address space without use.
     pub was_seen_filling: bool,
@@ -36,7 +36,7 @@ impl Reservation {
                 other.unfilled_kb
             };
             all.unfilled_kb = all.unfilled_kb.saturating_add(kb);
-            all.processes += u32::from(kb > 0);
+            all.processes += u32::from(kb > unfilled_kb / 16);
         }
         all
     }

@@ -92,10 +92,10 @@ pub(crate) fn held_on_a_full_node(Victim { record, facts }: &Victim) -> (u64, u6
     (least, most.max(least))
 }
 
-/// The system keeps a part of the node's memory, and Slurm refuses to give that.
+/// Where Slurm's own figure is unknown, or more than the node has, a tenth is left for the system.
 fn ceiling_kb(facts: &Facts) -> Option<u64> {
-    let of_node = facts.node_kb.map(|kb| rounded_down(kb - kb / 10));
-    of_node.into_iter().chain(facts.ceiling_kb).min().map(whole_mib)
+    let of_site = facts.ceiling_kb.filter(|&kb| facts.node_kb.is_none_or(|node| kb <= node));
+    of_site.or(facts.node_kb.map(|kb| rounded_down(kb - kb / 10))).map(whole_mib)
 }
 
 /// With `AllowedRAMSpace` below 100, a job must ask for more than it is to get.

@@ -239,12 +239,25 @@ fn each_growth_and_each_basis_of_an_estimate() {
             it.facts.growth = Some(Growth::Steady { kb: 10 * GIB, ms: 36_000_000 });
             it.facts.time_left_s = Some(4 * 3600);
         },
-        |it| it.facts.java_heap_kb = Some(20 * GIB),
+        |it| it.facts.java_heap_kb = Some(24 * GIB),
         |it| it.facts.java_heap_kb = Some(200 * GIB),
         |it| it.facts.reservation = Some(Reservation::around(it, 900 * GIB, false)),
         |it| (it.facts.ceiling_kb, it.record.rss_kb) = (Some(20 * GIB), Some(17 * GIB)),
     ];
     assert_snapshot!(cases.map(report).join("\n"));
+}
+
+#[test]
+fn slurms_own_ceiling_counts_if_the_node_has_that_much() {
+    let suggested_gib = |ceiling_gib: Option<u64>| {
+        let mut victim = at_limit(JOB, "", 15 * GIB);
+        (victim.facts.node_kb, victim.facts.ceiling_kb) =
+            (Some(40 * GIB), ceiling_gib.map(|it| it * GIB));
+        victim.update_suggestion();
+        victim.record.suggested_mem_kb.map(|kb| kb / GIB)
+    };
+    let ceilings = [Some(39), Some(500), None, Some(16)];
+    assert_eq!(ceilings.map(suggested_gib), [Some(39), Some(36), Some(36), None]);
 }
 
 #[test]

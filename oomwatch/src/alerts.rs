@@ -16,6 +16,8 @@ pub enum Alert {
         is_news: bool,
         has_crossed: bool,
     },
+    /// There is no limit to warn of.
+    NoLimit,
     SlowedDown,
 }
 
@@ -61,6 +63,12 @@ impl Alerts {
 
     fn near_limit(&mut self, gauge: &Gauge, hierarchy: &Hierarchy, percent: u8) -> Option<Alert> {
         let (reading, cgroup) = (gauge.reading?, &gauge.cgroup);
+        if !reading.has_limit {
+            let is_first =
+                std::mem::replace(&mut self.warning, Warning::Armed) == Warning::Starting;
+            return (is_first && hierarchy.claim(cgroup, Mark::ToldOfNoLimit))
+                .then_some(Alert::NoLimit);
+        }
         let warn_kb = reading.lowest_limit_kb()?.saturating_mul(percent.into()).div_ceil(100);
         let is_well_below = reading.held_kb < warn_kb - warn_kb / 4;
         match self.warning {
@@ -88,7 +96,9 @@ impl Alerts {
     fn slowed_down(&mut self, gauge: &Gauge, hierarchy: &Hierarchy) -> Option<Alert> {
         let reading = gauge.reading?;
         let high_kb = reading.high_kb?;
-        let is_over = reading.usage_kb > high_kb && reading.held_kb >= high_kb - high_kb / 8;
+        // With swap, the kernel keeps it just below.
+        let is_over =
+            reading.usage_kb >= high_kb - high_kb / 64 && reading.held_kb >= high_kb - high_kb / 16;
         let throttles = || hierarchy.throttles(&gauge.cgroup).ok();
         match self.slowdown {
             Slowdown::Told => {}

@@ -19,7 +19,6 @@ pub struct Request {
     pub component: Option<u32>,
     pub partition: Option<String>,
     pub array: Array,
-    pub has_several_nodes: bool,
     /// In seconds since 1970.
     pub end_time: Option<u64>,
     pub warning: Option<Warning>,
@@ -33,7 +32,6 @@ wire_struct!(Request {
     component,
     partition,
     array,
-    has_several_nodes,
     end_time,
     warning,
     has_cgroup
@@ -91,7 +89,6 @@ impl Request {
                 None if whole.text("SLURM_ARRAY_TASK_ID").is_some() => Array::Inherited,
                 None => Array::None,
             },
-            has_several_nodes: own.number("SLURM_JOB_NUM_NODES").is_some_and(|count| count > 1),
             end_time: whole.number("SLURM_JOB_END_TIME"),
             ..Self::default()
         }

@@ -7,26 +7,39 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::collections::BTreeSet;
 
-/// To the step's tasks. A batch script is the exception: the signal would end one that has no trap
-/// for it, and the job with it. So it goes to the script's programs that have a handler.
-pub fn warn(signal: Signal, context: &Context) {
-    let Context { step, running_tasks: tasks, cgroups: Some(cgroups), sampler, .. } = context
-    else {
-        return;
-    };
-    let mut pids = Vec::from_iter(tasks.iter().copied());
-    if !step.is_srun() {
-        let remembered = sampler.as_ref().and_then(Sampler::remembered);
-        let handlers = remembered.map_or(Vec::new(), |it| topmost_handlers(signal, tasks, &it));
-        if !handlers.is_empty() || !step.is_batch() || cgroups.job_has_srun_steps() {
-            pids = handlers;
-        }
-    }
-    for pid in pids {
+/// Returns whether any of the job's processes gets it, from this monitor or another step's.
+pub fn warn(signal: Signal, context: &Context) -> bool {
+    let Some(cgroups) = &context.cgroups else { return false };
+    let has_srun_steps = context.step.is_srun() || cgroups.job_has_srun_steps();
+    let pids = receivers(signal, context, has_srun_steps);
+    for &pid in &pids {
         // A pid that has been reaped meanwhile may be anyone's.
         if cgroups::of_process(pid).is_ok_and(|(_, path)| cgroups.id_of(&path).is_some()) {
             let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
         }
+    }
+    has_srun_steps || !pids.is_empty()
+}
+
+/// The step's tasks. A shell script is the exception: the signal would end one that has no trap for
+/// it, and the job with it. So it goes to the script's programs that have a handler.
+fn receivers(signal: Signal, context: &Context, has_srun_steps: bool) -> Vec<u32> {
+    let Context { step, running_tasks: tasks, sampler, .. } = context;
+    let all_tasks = Vec::from_iter(tasks.iter().copied());
+    if step.is_srun() {
+        return all_tasks;
+    }
+    let remembered = sampler.as_ref().and_then(Sampler::remembered);
+    let handlers = remembered.as_ref().map_or(Vec::new(), |it| topmost_handlers(signal, tasks, it));
+    let is_a_program = |(pid, process): (u32, &Process)| {
+        tasks.contains(&pid) && process.command.as_ref().is_some_and(|command| !command.is_shell)
+    };
+    let is_meant = matches!(signal, Signal::SIGTERM | Signal::SIGKILL)
+        || remembered.is_some_and(|it| it.all().any(is_a_program));
+    if handlers.is_empty() && is_meant && step.is_batch() && !has_srun_steps {
+        all_tasks
+    } else {
+        handlers
     }
 }
 
@@ -61,6 +74,6 @@ fn topmost_handlers(
 fn handles(process: &Process, signal: Signal) -> bool {
     let catches = |signal: Signal| process.stat.caught >> (signal as u32 - 1) & 1 == 1;
     // With a trap on EXIT, bash catches every fatal signal, only to run that trap and die.
-    let is_bash = process.command.as_ref().is_some_and(|command| command.is_bash);
-    catches(signal) && !(is_bash && catches(Signal::SIGVTALRM))
+    let is_shell = process.command.as_ref().is_some_and(|command| command.is_shell);
+    catches(signal) && !(is_shell && catches(Signal::SIGVTALRM))
 }

@@ -14,6 +14,7 @@ use std::ptr::null_mut;
 #[derive(Clone, Copy, Debug)]
 pub enum Mark {
     Warned,
+    ToldOfNoLimit,
     ToldOfSlowdown,
     /// The array variables in the job's environment are those of the job that submitted it.
     NoArrayElement,
@@ -23,6 +24,7 @@ impl Mark {
     fn name(self) -> &'static CStr {
         match self {
             Self::Warned => c"trusted.oom-detect.warned",
+            Self::ToldOfNoLimit => c"trusted.oom-detect.no-limit",
             Self::ToldOfSlowdown => c"trusted.oom-detect.slowed",
             Self::NoArrayElement => c"trusted.oom-detect.no-array",
         }

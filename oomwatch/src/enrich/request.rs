@@ -36,7 +36,7 @@ pub fn array_element(
     let Array::Element { job, task } = request.array else { return None };
     let is_doubtful = |cgroups: &StepCgroups| {
         cgroups.hierarchy.has_mark(cgroups.job(), Mark::NoArrayElement)
-            || (request.has_several_nodes && !cgroups.job_has_a_batch_step())
+            || !cgroups.job_has_a_batch_step()
     };
     (step.is_batch() || !cgroups.is_some_and(is_doubtful)).then_some((job, task))
 }

@@ -26,10 +26,9 @@ impl Pipeline {
             context.site.read_slurm_conf(context.step.node.clone(), request.partition.clone());
         }
         if request.warning.is_some() && (context.sampler.is_none() || !request.has_cgroup) {
-            self.sinks.user.add_line(Line::note(format!(
-                "--oom-warn has no effect on {}: this node does not watch a job's memory.",
-                context.step.node
-            )));
+            self.sinks
+                .user
+                .add_line(no_warning(context, "this node does not watch a job's memory"));
         }
         context.request = request;
     }
@@ -70,16 +69,23 @@ impl Pipeline {
     }
 }
 
+fn no_warning(context: &Context, reason: &str) -> Line {
+    Line::note(format!("--oom-warn has no effect on {}: {reason}.", context.step.node))
+}
+
 /// Sends the signal that is due, and returns what to say.
 fn act(alert: Alert, gauge: &Gauge, context: &Context) -> Vec<Line> {
     let forecast = || Enricher::new(context).forecast(gauge);
-    let Alert::NearLimit { is_news, has_crossed } = alert else {
-        return Line::slowed_down(&forecast());
+    let (is_news, has_crossed) = match alert {
+        Alert::NearLimit { is_news, has_crossed } => (is_news, has_crossed),
+        Alert::NoLimit => return vec![no_warning(context, "the job has no memory limit")],
+        Alert::SlowedDown => return Line::slowed_down(&forecast()),
     };
     // Tasks that have only just started have no handler yet.
-    let signal = context.request.warning.and_then(|warning| warning.signal).filter(|_| has_crossed);
-    if let Some(signal) = signal {
-        signals::warn(signal, context);
+    let mut signal =
+        context.request.warning.and_then(|warning| warning.signal).filter(|_| has_crossed);
+    if signal.is_some_and(|signal| !signals::warn(signal, context)) {
+        signal = None;
     }
     let held_kb = gauge.reading.map_or(0, |reading| reading.held_kb);
     Vec::from_iter(

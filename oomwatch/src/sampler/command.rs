@@ -9,11 +9,10 @@ const MAX_SCRIPT_CHARS: usize = 40;
 const MAX_PATH_BYTES: usize = 32;
 const ELLIPSIS: &str = "...";
 
-const INTERPRETERS: [&str; 15] = [
-    "python", "pypy", "perl", "ruby", "node", "R", "Rscript", "julia", "java", "lua", "php",
-    "bash", "sh", "dash", "zsh",
-];
-/// Innermost launcher first: torchrun can itself be an MPI rank.
+const INTERPRETERS: [&str; 11] =
+    ["python", "pypy", "perl", "ruby", "node", "R", "Rscript", "julia", "java", "lua", "php"];
+const SHELLS: [&str; 7] = ["bash", "sh", "dash", "zsh", "ksh", "csh", "tcsh"];
+/// A launcher's own name comes first, since the others can be inherited from srun.
 const RANKS: [&str; 4] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,7 +20,7 @@ pub struct Command {
     pub text: Box<str>,
     /// An interpreter with its script, such as `python3 fit.py`.
     pub script: Option<Box<str>>,
-    pub is_bash: bool,
+    pub is_shell: bool,
     pub rank: Option<u32>,
     pub java_heap_kb: Option<u64>,
 }
@@ -36,12 +35,15 @@ impl Command {
         let program = if path.contains(&b' ') { path } else { file_name(path) };
         let family = str::from_utf8(program).unwrap_or_default();
         let family = family.trim_end_matches(|char: char| char.is_ascii_digit() || char == '.');
-        let script = INTERPRETERS.contains(&family).then(|| script(family, arguments)).flatten();
+        let is_shell = SHELLS.contains(&family);
+        let script = (is_shell || INTERPRETERS.contains(&family))
+            .then(|| script(family, arguments))
+            .flatten();
         Some(Self {
             text: line(shown(program, MAX_WORD_CHARS), arguments, is_cut).into(),
             script: script
                 .map(|script| format!("{} {script}", shown(program, MAX_SCRIPT_CHARS)).into()),
-            is_bash: matches!(family, "bash" | "sh"),
+            is_shell,
             rank: rank(environ),
             java_heap_kb: (family == "java").then(|| java_heap_kb(arguments, environ)).flatten(),
         })

@@ -31,6 +31,7 @@ pub struct Reading {
     pub held_kb: u64,
     /// The node's memory, if it has no limit.
     pub limit_kb: Option<u64>,
+    pub has_limit: bool,
     /// Its `memory.high`, if that is lower.
     pub high_kb: Option<u64>,
 }
@@ -96,12 +97,14 @@ impl Gauge {
 
     fn read_in_full(&self, hierarchy: &Hierarchy, usage_kb: u64) -> Reading {
         let limit_kb = hierarchy.limit(&self.cgroup).ok().and_then(|limit| limit.kb());
+        let has_limit = limit_kb.is_some();
         let limit_kb = limit_kb.or_else(|| node_memory_kb("MemTotal"));
         let high_kb = hierarchy.high(&self.cgroup).ok().and_then(|high| high.kb());
         Reading {
             usage_kb,
             held_kb: hierarchy.unreclaimable_kb(&self.cgroup).unwrap_or(usage_kb),
             limit_kb,
+            has_limit: has_limit || high_kb.is_some(),
             high_kb: high_kb.filter(|&high| limit_kb.is_none_or(|limit| high < limit)),
         }
     }

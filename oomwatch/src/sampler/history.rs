@@ -8,6 +8,8 @@ const MAX_POINTS: usize = 64;
 const SHORTEST_STEADY: Duration = Duration::from_millis(1500);
 /// Growth that takes more counts as steady however small it is.
 const LONG_STEADY: Duration = Duration::from_secs(60);
+/// Two samples that lie further apart do not show how the memory grew between them.
+const LONGEST_SUDDEN: Duration = Duration::from_secs(5);
 const FEWEST_STEADY_POINTS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
@@ -88,7 +90,8 @@ fn sudden(points: &[Point], end: Point) -> Option<Growth> {
     let lowest_kb = recent.clone().chain(points.last()).map(|point| point.kb).min()?;
     let start = points.iter().rfind(|point| point.kb <= lowest_kb + end.kb / 32)?;
     let kb = end.kb.checked_sub(start.kb).filter(|&kb| kb >= end.kb / 4)?;
-    Some(Growth::Sudden { kb, ms: ms(end.at - start.at) })
+    let time = end.at - start.at;
+    (time <= LONGEST_SUDDEN).then_some(Growth::Sudden { kb, ms: ms(time) })
 }
 
 #[cfg(test)]

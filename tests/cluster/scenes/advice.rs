@@ -2,7 +2,7 @@
 
 scene!(
     a_leak,
-    "python_script leak.py 1 'import mmap; idle = mmap.mmap(-1, 600 << 20, mmap.MAP_PRIVATE); kept = []
+    "python_script leak.py 1 'idle = mmap.mmap(-1, 600 << 20, mmap.MAP_PRIVATE); kept = []
 while True: kept.append(b\"x\" * (1 << 20)); time.sleep(0.04)'
      srun --mem=100 python3 leak.py",
     |run| run.says("grew steadily, by about ").says("may be a leak").suggests("--mem", 280..=300)
@@ -16,8 +16,7 @@ scene!(
 
 scene!(
     every_task_would_need_as_much,
-    "python_script task.py 3 'import mmap; array = mmap.mmap(-1, 150 << 20, mmap.MAP_PRIVATE)
-for page in range(0, len(array), 4096): array[page] = 1; page % (1 << 20) or time.sleep(0.05)'
+    "python_script task.py 3 'fill(150)'
      srun -K -n3 --mem=100 python3 task.py",
     |run| run.says("3 processes had reserved").suggests("--mem", 480..=650)
 );

@@ -24,6 +24,23 @@ scene!(
 );
 
 scene!(
+    a_script_is_signalled_only_if_it_has_a_trap,
+    "grow='sleep 2; head -c 30M /dev/zero >/dev/shm/a; sleep 2; head -c 40M /dev/zero >/dev/shm/b; sleep 2'
+     batch --mem=100 --oom-warn=60:USR1 --wrap \"$grow; echo it lives\"; rm batch-* /dev/shm/*
+     batch --mem=100 --oom-warn=60:USR1 --wrap \"trap 'echo trapped' USR1; $grow\"",
+    |run| {
+        let counts = ["Warning", "get the signal"].map(|text| run.stderr.matches(text).count());
+        assert_eq!((run.stdout.as_str(), counts), ("it lives\ntrapped\n", [2, 1]));
+    }
+);
+
+scene!(
+    a_warning_needs_a_limit,
+    "reconfigure cgroup:ConstrainRAMSpace=no cgroup:ConstrainSwapSpace=no; srun --oom-warn=1 hog 50 2",
+    |run| run.succeeds().says("has no effect on node1").lacks("Warning")
+);
+
+scene!(
     a_warning_comes_again_only_after_a_real_fall,
     "batch --mem=100 --oom-warn=60 --wrap 'fill() { head -c $1M /dev/zero >/dev/shm/$1; }
          fill 50; fill 15; srun sleep 2; srun sleep 2; rm /dev/shm/15; sleep 2; fill 15; sleep 2

@@ -4,7 +4,7 @@ scene!(
     the_script_in_a_pipeline,
     "install_package; plugin help=https://hpc.example.org/oom
      python_script load.py 35 'print(flush=True); sys.stdout.write(\"x\" * 999999)'
-     python_script fit.py 5 'sys.stdin.readline(); more = b\"x\" * (300 << 20)'
+     python_script fit.py 5 'sys.stdin.readline(); fill(300)'
      python_script plot.py 1 'sys.stdin.read()'
      batch --mem=120 --wrap 'exec 2>/dev/null; python3 load.py | python3 fit.py --mem=1G s3cret | python3 plot.py; sleep 1'
      journalctl --sync; journalctl -q -g s3cret | wc -l; oom-detect explain $RECORD",
@@ -32,7 +32,7 @@ scene!(
 scene!(
     the_array_element_and_no_job_that_it_submits,
     "echo -e '#!/bin/sh\\nsrun hog 400' >inner
-     batch --array=7 --mem=60 --wrap 'echo $SLURM_ARRAY_JOB_ID; hog 400; srun hog 400; sbatch -Q -o inner.out inner'
+     batch --array=7 --mem=60 --wrap 'echo $SLURM_ARRAY_JOB_ID; hog 400; srun hog 400; sbatch -Q --mem=60 -o inner.out inner'
      await grep -qs 'Ask for more' inner.out; cat inner.out >&2",
     |run| {
         let elements = run.records.iter().map(|record| record["array_task"].as_u64());
