@@ -43,12 +43,7 @@ END
     mpirun --allow-run-as-root -n 1 python3 -c 'from mpi4py import MPI'"#;
 
 const PROGRAMS: [(&str, &str); 16] = [
-    ("one array, Python", "python3 -c 'data = b\"x\" * (400 << 20)'"),
-    ("one array, numpy", "python3 -c 'import numpy; numpy.ones(50_000_000).sum()'"),
-    ("one array, R", "Rscript -e 'x <- numeric(6e7)'"),
-    ("four workers", "python3 pool.py"),
-    ("four ranks of Open MPI", "mpirun --oversubscribe --bind-to none -n 4 python3 ranks.py"),
-    ("sort -S", "yes $(printf %0999d 0) | head -c 400M | sort -S 500M"),
+    ("sort -S", "head -c 400M <(yes $(printf %0999d 0)) | sort -S 500M"),
     (
         "copies, numpy",
         "python3 -c 'import numpy; a = numpy.ones(17_000_000); b = a * 2; c = a + b'",
@@ -59,12 +54,17 @@ const PROGRAMS: [(&str, &str); 16] = [
     ("a table, awk", "awk 'BEGIN { while (n++ < 400000) table[n] = sprintf(\"%900s\", n) }'"),
     ("growth with 32 threads", "python3 grow.py threads"),
     ("growth beside a sparse array", "python3 grow.py sparse"),
-    ("a cache, Java", "java -Xmx600m Cache"),
+    ("a cache, Java", "java -Xmx700m Cache"),
     (
         "more and more workers",
         "for n in {1..12}; do worker 35 $((9 - n / 2)) & sleep 0.5; done; wait",
     ),
     ("a file in /dev/shm", "dd if=/dev/zero of=/dev/shm/data bs=8M count=50"),
+    ("one array, Python", "python3 -c 'data = b\"x\" * (400 << 20)'"),
+    ("one array, numpy", "python3 -c 'import numpy; numpy.ones(50_000_000).sum()'"),
+    ("one array, R", "Rscript -e 'x <- numeric(6e7)'"),
+    ("four workers", "python3 pool.py"),
+    ("four ranks of Open MPI", "mpirun --oversubscribe --bind-to none -n 4 python3 ranks.py"),
 ];
 
 struct Attempt {
