@@ -12,7 +12,7 @@ mod judge;
 const SHORTFALLS: [u64; 6] = [3, 4, 5, 6, 7, 8];
 const MOST_TRIES: usize = 8;
 
-const SOURCES: &str = r#"mkdir -p -m 777 /programs; cd /programs
+const SOURCES: &str = r#"set -e; mkdir -p -m 777 /programs; cd /programs
     cat >pool.py <<'END'
 import concurrent.futures, multiprocessing, numpy
 barrier = multiprocessing.Barrier(4)
@@ -43,7 +43,8 @@ END
     mpirun --allow-run-as-root -n 1 python3 -c 'from mpi4py import MPI'"#;
 
 const PROGRAMS: [(&str, &str); 16] = [
-    ("sort -S", "head -c 400M <(yes $(printf %0999d 0)) | sort -S 500M"),
+    ("a cache, Java", "java -Xmx700m Cache"),
+    ("sort -S", "head -c 400M <(yes $(printf %0999d 0)) | sort -S 500M >/dev/null"),
     (
         "copies, numpy",
         "python3 -c 'import numpy; a = numpy.ones(17_000_000); b = a * 2; c = a + b'",
@@ -54,7 +55,6 @@ const PROGRAMS: [(&str, &str); 16] = [
     ("a table, awk", "awk 'BEGIN { while (n++ < 400000) table[n] = sprintf(\"%900s\", n) }'"),
     ("growth with 32 threads", "python3 grow.py threads"),
     ("growth beside a sparse array", "python3 grow.py sparse"),
-    ("a cache, Java", "java -Xmx700m Cache"),
     (
         "more and more workers",
         "for n in {1..12}; do worker 35 $((9 - n / 2)) & sleep 0.5; done; wait",
@@ -77,7 +77,7 @@ fn submit(command: &str, mib: u64) -> Attempt {
     let run = guest::run(
         &format!(
             "cat >job <<'END'\n#!/bin/bash\ncd /programs; set -o pipefail
-             ({command}) >/dev/null; echo $? $(cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/../../../memory.peak)\nEND
+             ({command}) >&2; echo $? $(cat /sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)/../../../memory.peak)\nEND
              batch -c4 --mem={mib} job"
         ),
         900,
@@ -125,7 +125,11 @@ fn main() {
             continue;
         }
         let free = submit(command, 2000);
-        assert!(free.has_succeeded, "{name} fails with ample memory");
+        assert!(
+            free.has_succeeded,
+            "{name} fails with ample memory:\n{}",
+            guest::take_transcript()
+        );
         let need = free.peak_mib;
         let advised = follow(command, need / shortfall);
         assert!(advised.len() > 1, "{name} does not need {need}M");
