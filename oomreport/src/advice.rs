@@ -50,7 +50,7 @@ fn for_slurms_limit(victim: &Victim) -> Option<String> {
         }
         Verdict::KernelMemory => {
             return Some(
-                "A larger request is unlikely to help, since the kernel held most of this memory. \
+                "A larger request is unlikely to help, since most of this memory seems to be the kernel's. \
                  Use fewer processes, pipes, sockets or open files, or tell the cluster's admins."
                     .into(),
             );

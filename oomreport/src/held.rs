@@ -120,8 +120,12 @@ pub(crate) fn workers(victim: &Victim) -> Option<u32> {
     (is_shared && is_large).then_some(program.processes)
 }
 
+/// What stale statistics leave out has most likely gone to their largest part.
 pub(crate) fn is_mostly_kernel(victim: &Victim) -> bool {
-    victim.facts.usage_kb.is_some_and(|usage| split(victim, usage).kernel > usage / 2)
+    victim.facts.usage_kb.is_some_and(|usage| {
+        let Parts { kernel, unaccounted, .. } = split(victim, usage);
+        kernel > usage - unaccounted - kernel
+    })
 }
 
 pub(crate) fn shmem_is_large(victim: &Victim) -> bool {

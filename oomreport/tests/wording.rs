@@ -350,6 +350,17 @@ fn what_stale_statistics_leave_out_is_unaccounted_for() {
 }
 
 #[test]
+fn kernel_memory_gets_no_size_also_when_the_statistics_are_stale() {
+    for (kernel, shmem, has_size) in [(4u64, 0u64, false), (4, 6, true), (1, 0, true)] {
+        let (kernel, shmem) = (kernel << 30, shmem << 30);
+        let stats = format!(
+            "Memory cgroup stats for {JOB}:\nanon 0\nfile {shmem}\nshmem {shmem}\nkernel {kernel}"
+        );
+        assert_eq!(at_limit(JOB, &stats, 2 * GIB).record.suggested_mem_kb.is_some(), has_size);
+    }
+}
+
+#[test]
 fn slurmstepd_is_named_for_what_it_is() {
     let mut victim = at_limit(JOB, "", GIB);
     victim.record.comm = Some("slurmstepd".into());

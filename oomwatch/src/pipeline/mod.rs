@@ -137,7 +137,7 @@ impl Pipeline {
     fn start_task(&mut self, id: u32, pid: u32, counter: Option<Counter>) {
         self.context.running_tasks.insert(pid);
         if let Some(sampler) = &mut self.context.sampler {
-            sampler.note_activity();
+            sampler.note_task();
         }
         let mut cgroup = None;
         let mut owns_cgroup = self.context.step.task_count == 1;

@@ -53,9 +53,8 @@ impl Sampler {
         self.pace.next
     }
 
-    /// A task has started, so more is likely to happen.
-    pub fn note_activity(&mut self) {
-        self.pace.note_activity(Instant::now());
+    pub fn note_task(&mut self) {
+        self.pace.note_task(Instant::now());
     }
 
     pub fn note_kill(&mut self) {

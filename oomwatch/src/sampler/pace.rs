@@ -13,8 +13,9 @@ const CALM_DIVISOR: u32 = 8;
 const CALM_SHARE: u32 = 3000;
 const WARNING_SHARE: u32 = 300;
 const CHANGING_SHARE: u32 = 1000;
-/// What a changing job can spend ahead of that share.
+/// What a changing job can spend ahead of that share, and at what share.
 const FULL_CREDIT: Duration = Duration::from_secs(1);
+const CREDIT_SHARE: u32 = 12;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outlook {
@@ -28,6 +29,7 @@ pub struct Outlook {
 pub struct Pace {
     pub next: Instant,
     longest_pause: Duration,
+    first_task: Option<Instant>,
     calm_since: Instant,
     /// The time of the last sample, and the processor time that the monitor had used by then.
     last: Option<(Instant, Duration)>,
@@ -43,6 +45,7 @@ impl Pace {
         Self {
             next: now + SHORTEST_PAUSE,
             longest_pause,
+            first_task: None,
             calm_since: now,
             last: None,
             calm_cost: None,
@@ -51,9 +54,11 @@ impl Pace {
         }
     }
 
-    pub fn note_activity(&mut self, now: Instant) {
-        self.calm_since = now;
-        self.was_calm = false;
+    /// Tasks run only when all have started, and then take about as long again to get going.
+    pub fn note_task(&mut self, now: Instant) {
+        let launch = now - *self.first_task.get_or_insert(now);
+        self.next = now + launch.max(SHORTEST_PAUSE).min(self.longest_pause);
+        self.calm_since = self.next;
     }
 
     pub fn plan(&mut self, now: Instant, outlook: Outlook) {
@@ -79,7 +84,7 @@ impl Pace {
         let share = if outlook.must_warn { WARNING_SHARE } else { CALM_SHARE };
         let affordable = self.calm_cost.map_or(calm, |cost| calm.min(cost * share));
         let repayment =
-            if self.credit.is_zero() { cost * share.min(CHANGING_SHARE) } else { Duration::ZERO };
+            cost * if self.credit.is_zero() { share.min(CHANGING_SHARE) } else { CREDIT_SHARE };
         let needless = outlook.time_to_fill.unwrap_or((now - self.calm_since) * CALM_DIVISOR);
         affordable.max(repayment).max(needless).max(SHORTEST_PAUSE).min(self.longest_pause)
     }
@@ -115,6 +120,17 @@ mod tests {
     #[test]
     fn a_job_that_never_rests_runs_out_of_credit() {
         assert!(hour(2000, true, 0).0 < 0.0013);
+    }
+
+    #[test]
+    fn on_a_slow_machine_the_credit_outlasts_some_seconds_of_growth() {
+        let (mut pace, cost) = (Pace::new(Duration::from_secs(30)), Duration::from_millis(10));
+        let outlook =
+            Outlook { has_changed: true, time_to_fill: Some(Duration::ZERO), must_warn: false };
+        let start = Instant::now();
+        let after = |now, count| now + pace.pause(now, cost * count, outlook);
+        let taken = (0..100).fold(start, after) - start;
+        assert_eq!(taken.as_secs(), 11);
     }
 
     #[test]
