@@ -143,6 +143,31 @@ fn no_process_is_read_near_the_limit() {
 }
 
 #[test]
+fn stale_statistics_allow_no_read_and_cause_no_warning() {
+    let node = Node::new();
+    node.hold(10, 100);
+    let mut stepd = Stepd::new(&node);
+    stepd.init("sample=0.02");
+    stepd.order("warn 50");
+    node.place(1000, &node.task_cgroup(0));
+    stepd.fork(0);
+    await_scan(&node);
+
+    let monitor = stepd.await_monitor();
+    let leaf = format!("/sys/fs/cgroup{}/memory.stat", node.task_cgroup(0));
+    make_fifo(&node, &leaf);
+    node.set(JOB, "memory.current", 95 << 20);
+    wait_until("a refresh", || reader_of(&node, &leaf).inspect(|_| node.remove(&leaf)).is_some());
+    make_fifo(&node, "/proc/9999/stat");
+    node.set(JOB, "memory.current", 99 << 20);
+    let before = wakeups(monitor);
+    wait_until("some samples", || wakeups(monitor) > before + 10);
+    assert!(reader_of(&node, "/proc/9999/stat").is_none() && node.read("stderr").is_empty());
+    node.hold(99, 100);
+    stepd.hears("Warning: Job 4711 holds 99M");
+}
+
+#[test]
 fn slurm_conf_bounds_the_advice_and_a_dead_disk_does_not_hold_it_up() {
     let node = Node::new();
     node.write("slurm.conf", "NodeName=node[10-20] RealMemory=300\n");

@@ -26,6 +26,13 @@ impl Limit {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stats {
+    /// What the kernel cannot drop. v1 does not say how much of the kernel's own memory that is.
+    pub held_kb: u64,
+    pub file_kb: u64,
+}
+
 #[derive(Clone, Debug)]
 pub struct Hierarchy {
     pub version: Version,
@@ -132,8 +139,7 @@ impl Hierarchy {
         Ok(self.keyed(cgroup, "memory.stat", self.either("total_shmem", "shmem"))? / 1024)
     }
 
-    /// What it holds that the kernel cannot drop. v1 does not say how much of the kernel's own that is.
-    pub fn unreclaimable_kb(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
+    pub fn stats(&self, cgroup: &[u8]) -> Result<Stats, ReadError> {
         let mut buffer = [0; 4096];
         let stats = read_short(&self.file(cgroup, "memory.stat"), &mut buffer)?;
         let kb = |key| cgroup::counter(stats, key).map(|bytes| bytes / 1024);
@@ -143,7 +149,18 @@ impl Hierarchy {
             Some(all) => all.saturating_sub(sum(&["slab_reclaimable"])),
             None => sum(&["kernel_stack", "pagetables", "slab_unreclaimable"]),
         };
-        Ok(anon_kb + kernel_kb + sum(&[self.either("total_shmem", "shmem"), "sock"]))
+        Ok(Stats {
+            held_kb: anon_kb + kernel_kb + sum(&[self.either("total_shmem", "shmem"), "sock"]),
+            file_kb: sum(&[self.either("total_cache", "file")]),
+        })
+    }
+
+    /// The kernel can leave a cgroup's statistics standing for 2 s, while those of a descendant are
+    /// due for a refresh. A read of those ends that.
+    pub fn refresh_stats_below(&self, cgroup: &[u8]) {
+        for descendant in self.tree(cgroup).iter().skip(1).rev() {
+            let _ = read_short(&self.file(descendant, "memory.stat"), &mut [0; 1]);
+        }
     }
 
     /// The names of the cgroups directly below it.
@@ -153,19 +170,24 @@ impl Hierarchy {
         folders.map(|folder| folder.file_name().as_bytes().into()).take(MAX_LISTED).collect()
     }
 
+    /// It and its descendants, parents first, up to a bound.
+    fn tree(&self, cgroup: &[u8]) -> Vec<Vec<u8>> {
+        let (mut tree, mut next) = (vec![cgroup.to_vec()], 0);
+        while let Some(parent) = tree.get(next).cloned() {
+            let children = self.children(&parent).into_iter().take(MAX_LISTED - tree.len());
+            tree.extend(children.map(|name| [&parent, &b"/"[..], &name].concat()));
+            next += 1;
+        }
+        tree
+    }
+
     /// Its processes and its descendants', up to a bound.
     pub fn processes(&self, cgroup: &[u8]) -> Vec<u32> {
-        let (mut pids, mut unread) = (Vec::new(), vec![cgroup.to_vec()]);
-        for _ in 0..MAX_LISTED {
-            let Some(cgroup) = unread.pop() else { break };
-            let list =
-                std::fs::read_to_string(self.file(&cgroup, "cgroup.procs")).unwrap_or_default();
-            let listed = list.lines().filter_map(|line| line.parse::<u32>().ok());
-            pids.extend(listed.take(MAX_LISTED - pids.len()));
-            let children = self.children(&cgroup).into_iter().take(MAX_LISTED - unread.len());
-            unread.extend(children.map(|name| [&cgroup, &b"/"[..], &name].concat()));
-        }
-        pids
+        let listed = |cgroup: Vec<u8>| {
+            let list = std::fs::read_to_string(self.file(&cgroup, "cgroup.procs"));
+            Vec::from_iter(list.unwrap_or_default().lines().filter_map(|line| line.parse().ok()))
+        };
+        self.tree(cgroup).into_iter().flat_map(listed).take(MAX_LISTED).collect()
     }
 
     /// What its processes and its files in tmpfs hold.

@@ -4,7 +4,7 @@ mod hierarchy;
 mod marks;
 mod step;
 
-pub use hierarchy::{Hierarchy, Limit};
+pub use hierarchy::{Hierarchy, Limit, Stats};
 pub use marks::Mark;
 pub use step::{Headroom, StepCgroups};
 

@@ -1,13 +1,15 @@
 //! The samples of one cgroup that has a limit. Its files are safe to read at any time.
 
 use super::History;
-use crate::cgroups::{Hierarchy, node_memory_kb};
+use crate::cgroups::{Hierarchy, Stats, node_memory_kb};
 use std::time::{Duration, Instant};
 
 /// About what one thread can fill in a second.
 const USUAL_KB_PER_SECOND: u64 = 3 << 20;
 /// The kernel charges in batches of this size.
 const NOISE_KB: u64 = 256;
+/// Statistics that stand still while the usage moves by more are stale.
+const STALE_KB: u64 = 4 * NOISE_KB;
 /// A read of a process may take so long on a busy node, and the job grows meanwhile.
 const READ_MS: u64 = 50;
 
@@ -19,6 +21,8 @@ pub struct Gauge {
     pub history: History,
     /// When the usage was last read.
     read_at: Instant,
+    /// The statistics, and the usage at which they last changed.
+    fresh_stats: Option<(Stats, u64)>,
     kb_per_second: u64,
     held_at_the_last_change: Option<u64>,
     held_at_the_scan: Option<u64>,
@@ -27,8 +31,10 @@ pub struct Gauge {
 #[derive(Clone, Copy, Debug)]
 pub struct Reading {
     pub usage_kb: u64,
-    /// What the kernel cannot drop.
+    /// What the kernel cannot drop, by its statistics.
     pub held_kb: u64,
+    /// The same, with all that was charged since those last changed.
+    pub most_kb: u64,
     /// The node's memory, if it has no limit.
     pub limit_kb: Option<u64>,
     pub has_limit: bool,
@@ -64,6 +70,7 @@ impl Gauge {
             reading: None,
             history: History::default(),
             read_at: Instant::now(),
+            fresh_stats: None,
             kb_per_second: 0,
             held_at_the_last_change: None,
             held_at_the_scan: None,
@@ -75,43 +82,62 @@ impl Gauge {
         let Ok(usage_kb) = hierarchy.usage_kb(&self.cgroup) else { return false };
         let reading = match self.reading {
             Some(last)
-                if usage_kb.abs_diff(last.usage_kb) <= NOISE_KB && !last.is_near_a_limit() =>
+                if usage_kb.abs_diff(last.usage_kb) <= NOISE_KB
+                    && last.held_kb == last.most_kb
+                    && !last.is_near_a_limit() =>
             {
                 last
             }
             _ => self.read_in_full(hierarchy, usage_kb),
         };
-        let grown_kb = self.reading.map_or(0, |last| reading.held_kb.saturating_sub(last.held_kb));
+        let grown_kb = self.reading.map_or(0, |last| reading.most_kb.saturating_sub(last.most_kb));
         let ms = u64::try_from((now - self.read_at).as_millis()).unwrap_or(u64::MAX);
         self.kb_per_second = grown_kb.saturating_mul(1000) / ms.max(1);
         self.read_at = now;
         self.reading = Some(reading);
-        self.history.add(now, reading.held_kb, reading.notable_kb() / 4);
+        self.history.add(now, reading.most_kb, reading.notable_kb() / 4);
 
         let has_changed = self.differs_from(self.held_at_the_last_change);
         if has_changed {
-            self.held_at_the_last_change = Some(reading.held_kb);
+            self.held_at_the_last_change = Some(reading.most_kb);
         }
         has_changed
     }
 
-    fn read_in_full(&self, hierarchy: &Hierarchy, usage_kb: u64) -> Reading {
+    fn read_in_full(&mut self, hierarchy: &Hierarchy, usage_kb: u64) -> Reading {
         let limit_kb = hierarchy.limit(&self.cgroup).ok().and_then(|limit| limit.kb());
         let has_limit = limit_kb.is_some();
         let limit_kb = limit_kb.or_else(|| node_memory_kb("MemTotal"));
         let high_kb = hierarchy.high(&self.cgroup).ok().and_then(|high| high.kb());
+        let (held_kb, most_kb) = self.read_held(hierarchy, usage_kb).unwrap_or((0, usage_kb));
         Reading {
             usage_kb,
-            held_kb: hierarchy.unreclaimable_kb(&self.cgroup).unwrap_or(usage_kb),
+            held_kb,
+            most_kb,
             limit_kb,
             has_limit: has_limit || high_kb.is_some(),
             high_kb: high_kb.filter(|&high| limit_kb.is_none_or(|limit| high < limit)),
         }
     }
 
+    /// The least and the most that the kernel cannot drop.
+    fn read_held(&mut self, hierarchy: &Hierarchy, usage_kb: u64) -> Option<(u64, u64)> {
+        let mut stats = hierarchy.stats(&self.cgroup).ok()?;
+        let is_stale =
+            |(old, then_kb): (Stats, u64)| old == stats && usage_kb.abs_diff(then_kb) > STALE_KB;
+        if self.fresh_stats.is_some_and(is_stale) {
+            hierarchy.refresh_stats_below(&self.cgroup);
+            stats = hierarchy.stats(&self.cgroup).ok()?;
+        }
+        let unchanged = self.fresh_stats.filter(|&(old, _)| old == stats);
+        let (_, then_kb) = *self.fresh_stats.insert(unchanged.unwrap_or((stats, usage_kb)));
+        let unseen_kb = Some(usage_kb.saturating_sub(then_kb)).filter(|&kb| kb > STALE_KB);
+        Some((stats.held_kb, stats.held_kb + unseen_kb.unwrap_or(0)))
+    }
+
     fn differs_from(&self, earlier_kb: Option<u64>) -> bool {
         self.reading.is_some_and(|now| {
-            earlier_kb.is_none_or(|kb| kb.abs_diff(now.held_kb) >= now.notable_kb())
+            earlier_kb.is_none_or(|kb| kb.abs_diff(now.most_kb) >= now.notable_kb())
         })
     }
 
@@ -120,7 +146,7 @@ impl Gauge {
     }
 
     pub(super) fn note_scan(&mut self) {
-        self.held_at_the_scan = self.reading.map(|reading| reading.held_kb);
+        self.held_at_the_scan = self.reading.map(|reading| reading.most_kb);
     }
 
     /// The most that it may hold while a process is read.
@@ -131,7 +157,7 @@ impl Gauge {
     }
 
     pub(super) fn is_safe_to_scan(&self) -> bool {
-        self.reading.is_some_and(|now| self.safe_kb().is_none_or(|kb| now.held_kb < kb))
+        self.reading.is_some_and(|now| self.safe_kb().is_none_or(|kb| now.most_kb < kb))
     }
 
     /// How long it surely stays below its limit, or below the share at which to warn.
@@ -142,7 +168,7 @@ impl Gauge {
         let mark_kb = warn_kb.filter(|&kb| kb > reading.held_kb).unwrap_or(limit_kb);
         // A job that is growing is to be seen a few times on its way.
         let rate = self.kb_per_second.saturating_mul(4).max(USUAL_KB_PER_SECOND);
-        let free_kb = mark_kb.saturating_sub(reading.held_kb);
+        let free_kb = mark_kb.saturating_sub(reading.most_kb);
         Some(Duration::from_millis(free_kb.saturating_mul(1000) / rate))
     }
 }

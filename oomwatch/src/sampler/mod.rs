@@ -95,7 +95,10 @@ impl Sampler {
         if now < self.quiet_until || is_the_node_nearly_full() {
             return;
         }
-        let bound = |it: &Gauge| Some(Bound { cgroup: it.cgroup.clone(), kb: it.safe_kb()? });
+        let bound = |gauge: &Gauge| {
+            let cached_kb = gauge.reading.map(|it| it.usage_kb.saturating_sub(it.most_kb))?;
+            Some(Bound { cgroup: gauge.cgroup.clone(), kb: gauge.safe_kb()?, cached_kb })
+        };
         table.start(Scan {
             hierarchy: cgroups.hierarchy.clone(),
             step: cgroups.step.clone(),

@@ -13,7 +13,7 @@ const CALM_DIVISOR: u32 = 8;
 const CALM_SHARE: u32 = 3000;
 const WARNING_SHARE: u32 = 300;
 const CHANGING_SHARE: u32 = 1000;
-/// What a changing job can spend ahead of that share, and at what share.
+/// What a changing job can spend ahead of that share; after the first quarter, at this share.
 const FULL_CREDIT: Duration = Duration::from_secs(1);
 const CREDIT_SHARE: u32 = 12;
 
@@ -83,8 +83,11 @@ impl Pace {
         let calm = (now - self.calm_since) / CALM_DIVISOR;
         let share = if outlook.must_warn { WARNING_SHARE } else { CALM_SHARE };
         let affordable = self.calm_cost.map_or(calm, |cost| calm.min(cost * share));
-        let repayment =
-            cost * if self.credit.is_zero() { share.min(CHANGING_SHARE) } else { CREDIT_SHARE };
+        let repayment = match self.credit {
+            Duration::ZERO => cost * share.min(CHANGING_SHARE),
+            credit if credit < FULL_CREDIT * 3 / 4 => cost * CREDIT_SHARE,
+            _ => Duration::ZERO,
+        };
         let needless = outlook.time_to_fill.unwrap_or((now - self.calm_since) * CALM_DIVISOR);
         affordable.max(repayment).max(needless).max(SHORTEST_PAUSE).min(self.longest_pause)
     }
@@ -130,7 +133,7 @@ mod tests {
         let start = Instant::now();
         let after = |now, count| now + pace.pause(now, cost * count, outlook);
         let taken = (0..100).fold(start, after) - start;
-        assert_eq!(taken.as_secs(), 11);
+        assert_eq!(taken.as_secs(), 9);
     }
 
     #[test]

@@ -29,6 +29,8 @@ const CHECK_PACE: Duration = Duration::from_millis(1);
 pub struct Bound {
     pub cgroup: Vec<u8>,
     pub kb: u64,
+    /// What the kernel could drop when the scan began.
+    pub cached_kb: u64,
 }
 
 #[derive(Debug)]
@@ -59,10 +61,11 @@ impl Scan {
     }
 
     fn has_headroom(&self) -> bool {
-        self.bounds.iter().all(|Bound { cgroup, kb }| {
-            let is_below = |read: Result<u64, _>| read.is_ok_and(|held| held < *kb);
-            is_below(self.hierarchy.usage_kb(cgroup))
-                || is_below(self.hierarchy.unreclaimable_kb(cgroup))
+        self.bounds.iter().all(|&Bound { ref cgroup, kb, cached_kb }| {
+            // Cached files give way without a change in the usage, and the statistics can be stale.
+            let holds_less = || self.hierarchy.stats(cgroup).is_ok_and(|stats| stats.held_kb < kb);
+            let usage_kb = self.hierarchy.usage_kb(cgroup).unwrap_or(u64::MAX);
+            usage_kb < kb || (usage_kb.saturating_sub(cached_kb) < kb && holds_less())
         })
     }
 }
