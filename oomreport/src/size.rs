@@ -48,7 +48,7 @@ pub(crate) fn rounded_up(kb: u64) -> u64 {
 }
 
 pub(crate) fn rounded_down(kb: u64) -> u64 {
-    let unit = if kb >= 16 * GIB { GIB } else { 10 * MIB };
+    let unit = if kb >= 16 * GIB || kb.is_multiple_of(GIB) { GIB } else { 10 * MIB };
     kb / unit * unit
 }
 
