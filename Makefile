@@ -38,7 +38,7 @@ test:
 	tools/check-bindings trixie
 	cargo test --locked -- --include-ignored --skip scenes::
 	$(SHORT_SCENES)
-	CELL=22.05-v1 $(SCENES) classic::
+	CELL=22.05-v1 $(SCENES) scenes::c # classic and commands
 
 lint:
 	@tools/need rust $(CHECKERS)

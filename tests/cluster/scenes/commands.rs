@@ -54,10 +54,11 @@ scene!(
     }
 );
 
+// The second process starts in a job that is too full for a sample.
 scene!(
     a_pid_that_is_used_again_does_not_inherit_the_command,
     "cp /opt/guest/bin/hog same
-     srun --mem=60 bash -c 'exec 2>&-; ./same 5 999 & echo $! >pid; sleep 2; head -c 46M /dev/zero >/dev/shm/full
+     srun --mem=60 bash -c 'exec 2>&-; ./same 4 999 & echo $! >pid; sleep 2; head -c 52M /dev/zero >/dev/shm/full
          kill $!; wait; mkfifo go; read <go; ./same 400; echo $!' &
      await test -p go; echo $(($(<pid) - 1)) >/proc/sys/kernel/ns_last_pid; echo >go; wait",
     |run| {
