@@ -1,4 +1,5 @@
 //! The plugin's cost under real Slurm, in the virtual cluster. `ROUNDS` sets the number of paired runs.
+//! To run some parts only, name them: `cargo bench --bench steps -- memory launch`.
 
 #![allow(dead_code, reason = "the tests' helpers do more than this needs")]
 
@@ -82,9 +83,25 @@ fn main() {
     if !std::env::args().any(|argument| argument == "--bench") {
         return println!("A benchmark, and no test: run `make bench`.");
     }
-    for script in [IDLENESS, SAMPLING, MEMORY, BYSTANDERS, LATENCY] {
-        print!("{}", guest::run(script, 600).stdout);
+    let names: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
+    let is_wanted = |part: &str| names.is_empty() || names.iter().any(|name| name == part);
+    for (part, script) in [
+        ("idleness", IDLENESS),
+        ("sampling", SAMPLING),
+        ("memory", MEMORY),
+        ("bystanders", BYSTANDERS),
+        ("latency", LATENCY),
+    ] {
+        if is_wanted(part) {
+            print!("{}", guest::run(script, 600).stdout);
+        }
     }
+    if is_wanted("launch") {
+        compare_launches();
+    }
+}
+
+fn compare_launches() {
     let rounds = std::env::var("ROUNDS").unwrap_or("60".into());
     let times = guest::run(&LAUNCH.replace("ROUNDS", &rounds), 7200).stdout;
     let pair = |line: &str| {
