@@ -12,12 +12,14 @@ scene!(
         run.names_tasks(&[0]).first("command", "python3 fit.py --mem=1G s3cret");
         run.says("It had run `python3 fit.py --mem 1G s3cret` for ").says("one sudden allocation");
         run.says("then held: python3 fit.py ").says("; python3 load.py ").suggests("--mem", 350..=500);
-        assert!(run.stderr.ends_with("More help: https://hpc.example.org/oom\n"));
-        assert_eq!(run.stderr.lines().count(), 8);
+        // Slurm adds its own count in some releases.
+        let own = run.stderr.lines().filter(|line| !line.contains("error: Detected 1 oom"));
+        let own = Vec::from_iter(own.map(|line| line.split_once("error: ").map_or(line, |it| it.1)));
+        assert_eq!(own.len(), 8);
+        assert!(own[7].ends_with("More help: https://hpc.example.org/oom"));
         assert!(run.stdout.starts_with("0\n") && !run.slurmd.contains(".py"), "a command is public");
         run.logs("was a child of the batch script.");
         // The record gives the same report.
-        let own = run.stderr.lines().map(|line| line.split_once("error: ").map_or(line, |it| it.1));
         assert!(run.stdout.lines().skip(2).eq(own));
     }
 );
