@@ -7,6 +7,7 @@ override JOB := $(value JOB)
 export JOB
 
 CELLS := 22.05-v1 22.05-v2 24.11 26.05 26.05-contain
+SOAK := 26.05/harm 22.05-v1/harm 26.05-contain/soak
 GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring
 # The fuzzer's runtime, which clippy builds, is C++.
 CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git
@@ -52,9 +53,8 @@ matrix:
 
 soak:
 	@tools/need rust $(GUEST)
-	CELL=26.05 $(SCENES) harm::
-	CELL=22.05-v1 $(SCENES) harm::
-	CELL=26.05-contain $(SCENES) soak::
+	@for part in $(SOAK); do CELL=$${part%/*} $(SCENES) $${part#*/}:: || failed="$$failed $$part"; done; \
+	test -z "$$failed" || { echo "Failed parts:$$failed"; exit 1; }
 
 bench:
 	@tools/need rust $(GUEST) ripgrep time

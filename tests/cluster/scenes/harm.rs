@@ -5,6 +5,7 @@
 
 use crate::guest::cell;
 use crate::judge::Run;
+use std::collections::BTreeMap;
 
 const WAYS: [&str; 3] = ["no_plugin", "plugin", "library_alone"];
 
@@ -41,6 +42,12 @@ const STORMS: &str = r#"measure_harm; declare -A kills; ways=(no_plugin plugin l
         done
     done"#;
 
+/// A line of the trace starts with `NAME-PID`.
+fn thread_name(invoker: &str) -> &str {
+    let thread = invoker.split(" [").next().unwrap();
+    thread.rsplit_once('-').unwrap().0
+}
+
 /// `innocent` is the name of the processes that should have lived.
 fn compare(run: &Run, innocent: &str, least_runs: usize) {
     let [without, with, alone] = WAYS.map(|way| {
@@ -56,13 +63,17 @@ fn compare(run: &Run, innocent: &str, least_runs: usize) {
         losses.iter().sum::<usize>()
     });
     let by_kernel = run.victims.iter().filter(|it| it.line.contains(&format!(" ({innocent}) ")));
-    let invoked_by = |name| run.invokers.iter().filter(|it| it.starts_with(name)).count();
-    eprintln!(
-        "\n  of {} kills, slurmstepd invoked {} and our processes and threads {}",
-        run.victims.len(),
-        invoked_by("slurmstepd"),
-        invoked_by("oom-")
-    );
+    let mut by_thread = BTreeMap::<_, usize>::new();
+    for invoker in &run.invokers {
+        *by_thread.entry(thread_name(invoker)).or_default() += 1;
+    }
+    eprintln!("\n  {} kills, by the thread that invoked them: {by_thread:?}", run.victims.len());
+    for victim in by_kernel.clone() {
+        let pid = format!("pid={}", victim.pid);
+        let names_it = |line: &&String| line.split_whitespace().any(|word| word == pid);
+        let invokers = run.invokers.iter().filter(names_it).map(|line| thread_name(line));
+        eprintln!("  the kill of {innocent}, {pid}, was invoked by {:?}", Vec::from_iter(invokers));
+    }
     assert!(by_kernel.count() <= without + with + alone, "a victim is not accounted for");
     assert!(run.invokers.len() >= run.victims.len(), "the trace lacks kills");
     let ours = run.invokers.iter().find(|invoker| invoker.starts_with("oom-"));
