@@ -20,7 +20,7 @@ fn a_full_stderr_holds_up_nothing_else() {
     let node = Node::new();
     let (_reader, stepd) = with_full_stderr(&node);
     node.kill(0, 71);
-    assert_eq!(stepd.finish().logs("5 lines were dropped").victims(), "0/71/child");
+    assert_eq!(stepd.finish().logs("6 lines were dropped").victims(), "0/71/child");
 }
 
 #[test]
