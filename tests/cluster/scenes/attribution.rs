@@ -15,11 +15,12 @@ scene!(
     |run| run.names_tasks(&[0]).first("role", "task")
 );
 
+// The kernel drops details only above ten kills in 5 s. So the victims are small, and need no exec.
 scene!(
     two_jobs_of_one_user_storm_together,
     "plugin max_reports=100
-     storm() { srun -J $1 -n2 --mem=50 bash -c 'touch $0; until [[ -e a && -e b ]]; do sleep 0.1; done
-         for n in {1..12}; do choom -n 1000 hog 400; done 2>/dev/null; echo job $SLURM_JOB_ID' $1; }
+     storm() { srun -J $1 -n2 --mem=20 bash -c 'touch $0; until [[ -e a && -e b ]]; do sleep 0.1; done
+         hog-storm 12; echo job $SLURM_JOB_ID' $1; }
      storm b >/dev/null 2>&1 &
      storm a; wait",
     |run| {

@@ -104,10 +104,11 @@ scene!(node, seconds = 400, "srun --mem=8000 hog 2000", |run| {
     run.first("cause", "node").says("The whole node").lacks("--mem").lacks("then held");
 });
 
+// With no exec between kills, a slow machine too passes the kernel's ten reports in 5 s.
 scene!(
     storm,
     "plugin max_reports=100
-     srun -n4 --mem=60 bash -c 'for n in {1..8}; do choom -n 1000 hog 400; done 2>/dev/null; true'",
+     srun -n4 --mem=24 hog-storm 8",
     |run| {
         assert!(
             run.victims.len() >= 32 && run.victims.iter().any(|victim| victim.cgroup.is_none())
