@@ -15,12 +15,12 @@ scene!(
     |run| run.names_tasks(&[0]).first("role", "task")
 );
 
-// The kernel drops details only above ten kills in 5 s. So the victims are small, and need no exec.
+// As in `classic::storm`, the tasks end by taking turns, to pass the kernel's rate limit.
 scene!(
     two_jobs_of_one_user_storm_together,
     "plugin max_reports=100
      storm() { srun -J $1 -n2 --mem=20 bash -c 'touch $0; until [[ -e a && -e b ]]; do sleep 0.1; done
-         hog-storm 12; echo job $SLURM_JOB_ID' $1; }
+         hog-storm 12; flock -F turn-$0 hog-storm 8; echo job $SLURM_JOB_ID' $1; }
      storm b >/dev/null 2>&1 &
      storm a; wait",
     |run| {

@@ -104,11 +104,12 @@ scene!(node, seconds = 400, "srun --mem=8000 hog 2000", |run| {
     run.first("cause", "node").says("The whole node").lacks("--mem").lacks("then held");
 });
 
-// With no exec between kills, a slow machine too passes the kernel's ten reports in 5 s.
+// The kernel drops details only above ten kills in 5 s. On a slow machine, tasks that compete
+// for memory stay below that, so they end by taking turns.
 scene!(
     storm,
     "plugin max_reports=100
-     srun -n4 --mem=24 hog-storm 8",
+     srun -n4 --mem=24 sh -c 'hog-storm 8; exec flock -F turn hog-storm 8'",
     |run| {
         assert!(
             run.victims.len() >= 32 && run.victims.iter().any(|victim| victim.cgroup.is_none())
