@@ -112,7 +112,7 @@ scene!(
      srun -n4 --mem=24 sh -c 'hog-storm 8; exec flock -F turn hog-storm 8'",
     |run| {
         assert!(
-            run.victims.len() >= 32 && run.victims.iter().any(|victim| victim.cgroup.is_none())
+            run.victims.len() >= 64 && run.victims.iter().any(|victim| victim.cgroup.is_none())
         );
         run.is_exact().has_the_kernels_times();
     }
