@@ -1,8 +1,9 @@
 //! Typed reads of the memory controller's files, on v1 and v2.
 
-use super::{ReadError, read_short};
+use super::{ReadError, ancestors, read_short};
 use crate::protocol::wire_struct;
 use oomparse::cgroup::{self, Version};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -135,8 +136,18 @@ impl Hierarchy {
         Ok(self.number(cgroup, self.either("memory.max_usage_in_bytes", "memory.peak"))? / 1024)
     }
 
-    pub fn shmem_kb(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
+    fn shmem_kb(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
         Ok(self.keyed(cgroup, "memory.stat", self.either("total_shmem", "shmem"))? / 1024)
+    }
+
+    /// A cgroup's own figure can be 2 s old. Those of its leaves are fresh, but lack what was charged
+    /// to cgroups that are gone.
+    pub fn fresh_shmem_kb(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
+        let tree = self.tree(cgroup);
+        let parents = BTreeSet::from_iter(tree.iter().filter_map(|it| ancestors(it).nth(1)));
+        let leaves = tree.iter().filter(|it| !parents.contains(it.as_slice()));
+        let leaves_kb = leaves.filter_map(|leaf| self.shmem_kb(leaf).ok()).sum();
+        Ok(self.shmem_kb(cgroup)?.max(leaves_kb))
     }
 
     pub fn stats(&self, cgroup: &[u8]) -> Result<Stats, ReadError> {
