@@ -12,9 +12,9 @@ GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring
 # The fuzzer's runtime, which clippy builds, is C++.
 CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git
 SCENES := cargo test --locked --test cluster -- --ignored
-SHORT_SCENES := $(SCENES) --skip soak:: --skip harm::
+SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows::
 
-.PHONY: build install uninstall deb rpm demo test lint matrix soak bench fuzz
+.PHONY: build install uninstall deb rpm demo test lint matrix soak recipes bench fuzz
 
 build:
 	cargo build --locked --release
@@ -38,7 +38,7 @@ test:
 	tools/lint
 	tools/check-bindings trixie
 	cargo test --locked -- --include-ignored --skip scenes::
-	$(SHORT_SCENES)
+	$(SHORT_SCENES) --skip with_accounting::
 	CELL=22.05-v1 $(SCENES) scenes::c # classic and commands
 
 lint:
@@ -55,6 +55,10 @@ soak:
 	@tools/need rust $(GUEST)
 	@for part in $(SOAK); do CELL=$${part%/*} $(SCENES) $${part#*/}:: || failed="$$failed $$part"; done; \
 	test -z "$$failed" || { echo "Failed parts:$$failed"; exit 1; }
+
+recipes:
+	@tools/need rust $(GUEST)
+	CELL=24.11-programs $(SCENES) workflows::
 
 bench:
 	@tools/need rust $(GUEST) ripgrep time

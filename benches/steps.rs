@@ -33,11 +33,12 @@ const IDLENESS: &str = r#"during() {
     churn() { srun() { salloc -Q --mem=200 srun "$@"; }; echo 3 >/proc/sys/vm/drop_caches; during "$@"; }
     churn 'page cache churning at the limit, counters alone' 'cat big >/dev/null'"#;
 
+/// The pauses between samples grow for about a minute after the job's last change.
 const SAMPLING: &str = r#"for children in 0 9; do
         exec 5>over; flock 5; install -m 666 /dev/null ready
         srun -n64 --mem=600 sh -c 'for n in $(seq $0); do sleep 999 >&- 2>&- & done
             echo >>ready; exec flock -sF over true' $children 5>&- &
-        await eval '(($(wc -l <ready) == 64))'; sleep 15; monitor=/proc/$(monitors)
+        await eval '(($(wc -l <ready) == 64))'; sleep 90; monitor=/proc/$(monitors)
         read -r ran _ woke <$monitor/schedstat; sleep 30; read -r ran2 _ woke2 <$monitor/schedstat
         awk -v ns=$((ran2 - ran)) -v count=$((64 * children + 64)) -v woke=$((woke2 - woke)) '/^RssAnon/ {
             printf "sampling %d steady processes: %.4f%% of a core, %d wake-ups in 30 s, %d KiB\n", count, ns / 30e7, woke, $2
@@ -85,13 +86,16 @@ fn main() {
     }
     let names: Vec<_> = std::env::args().skip(1).filter(|it| !it.starts_with('-')).collect();
     let is_wanted = |part: &str| names.is_empty() || names.iter().any(|name| name == part);
-    for (part, script) in [
+    let parts = [
         ("idleness", IDLENESS),
         ("sampling", SAMPLING),
         ("memory", MEMORY),
         ("bystanders", BYSTANDERS),
         ("latency", LATENCY),
-    ] {
+    ];
+    let is_known = |name: &String| name == "launch" || parts.iter().any(|(part, _)| part == name);
+    assert!(names.iter().all(is_known), "the parts are launch and {:?}", parts.map(|it| it.0));
+    for (part, script) in parts {
         if is_wanted(part) {
             print!("{}", guest::run(script, 600).stdout);
         }

@@ -40,7 +40,14 @@ pub fn request(spank: &Spank, step: &Step, has_cgroup: bool) -> Request {
     let index = spank.array_task_id().filter(|&index| index < NO_VALUE);
     let variable = |name: &str| spank.job_variable(&CString::new(name).ok()?);
     let request = Request::new(step, spank.array_job_id().zip(index), &variable);
-    Request { warning: options::warning(), has_cgroup, ..request }
+    Request {
+        options: options::given(),
+        has_cgroup,
+        has_other_nodes: step.is_srun()
+            && (request.component.is_some() || spank.node_count().is_some_and(|count| count > 1)),
+        restarts: spank.restart_count().filter(|_| step.is_batch()).unwrap_or(request.restarts),
+        ..request
+    }
 }
 
 pub fn task(spank: &Spank) -> Option<Task> {

@@ -26,6 +26,7 @@ const FILES: &str = "/etc/logrotate.d/oom-detect
 /usr/lib/systemd/system/oom-detect-devices@.service
 /usr/lib64/slurm/oom-detect-monitor
 /usr/lib64/slurm/oom-detect.so
+/usr/libexec/oom-detect/epilog
 /usr/share/bash-completion/completions/oom-detect
 /usr/share/doc/oom-detect/LICENSE-APACHE
 /usr/share/doc/oom-detect/LICENSE-MIT

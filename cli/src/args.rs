@@ -1,6 +1,7 @@
 //! The command line.
 
 use crate::filter::Filter;
+use crate::job::{self, JobId};
 use clap::{Parser, Subcommand, ValueEnum};
 use std::path::PathBuf;
 
@@ -11,6 +12,7 @@ use std::path::PathBuf;
     version,
     after_help = "\
 Examples:
+  oom-detect job 4711                   did that job run out of memory?
   oom-detect explain                    the kills in this node's kernel log
   oom-detect summary /var/log/kern.log  who ran out of memory, and how often
   oom-detect doctor                     is the plugin set up?
@@ -27,6 +29,12 @@ pub struct Args {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Say whether jobs had a kill for memory, from their output and Slurm's accounting
+    #[command(after_help = "\
+Examples:
+  oom-detect job 4711 10_2
+  oom-detect job --json 10")]
+    Job(Job),
     /// Report each kill in kernel logs or record files
     #[command(after_help = "\
 Examples:
@@ -52,9 +60,31 @@ Examples:
   oom-detect devices
   oom-detect devices --json --timeout 30")]
     Devices(Devices),
+    /// For Slurm's Epilog: leave a note on a job that had a kill, and run it again if it asked for that
+    #[command(
+        after_help = "Example, as a line of the site's Epilog:\n  /usr/bin/oom-detect epilog"
+    )]
+    Epilog {
+        /// Does the retry in this process. Not for use from outside.
+        #[arg(long, hide = true)]
+        worker: Option<String>,
+    },
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(oom-detect completions bash)")]
     Completions { shell: clap_complete::Shell },
+}
+
+/// Under this name, clap takes a list as the value of one argument.
+type JobIds = Vec<JobId>;
+
+#[derive(Debug, clap::Args)]
+pub struct Job {
+    /// Print one JSON object per job
+    #[arg(long)]
+    pub json: bool,
+    /// As Slurm prints them: 4711, 10_2 or 10_[1-4]. An array's own id stands for all of its elements
+    #[arg(value_name = "ID", required = true, value_parser = job::parse_list)]
+    pub ids: Vec<JobIds>,
 }
 
 #[derive(Debug, clap::Args)]

@@ -6,10 +6,13 @@ mod args;
 mod child;
 mod devices;
 mod doctor;
+mod epilog;
 mod explain;
 mod filter;
 mod input;
+mod job;
 mod records;
+mod slurm;
 mod summary;
 mod terminal;
 mod users;
@@ -20,7 +23,12 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    let command = Args::parse().command;
+    // slurm.conf can give an Epilog no arguments, and a usage error would drain the node.
+    let command = if std::env::args_os().len() == 1 && epilog::is_run_by_slurmd() {
+        Command::Epilog { worker: None }
+    } else {
+        Args::parse().command
+    };
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
     match run(command, &mut out).and_then(|is_sound| out.flush().map(|()| is_sound)) {
         Ok(true) => ExitCode::SUCCESS,
@@ -38,6 +46,12 @@ fn run(command: Command, out: &mut (impl Write + Send)) -> io::Result<bool> {
     match command {
         Command::Explain(args) => explain::run(&args, out),
         Command::Summary(args) => summary::run(&args, out),
+        Command::Job(args) => job::run(&args, out),
+        Command::Epilog { worker: Some(handoff) } => epilog::work(&handoff, out).map(|()| true),
+        Command::Epilog { worker: None } => {
+            epilog::run();
+            Ok(true)
+        }
         Command::Doctor(args) => doctor::run(&args, out),
         Command::Devices(args) => devices::run(&args, out),
         Command::Completions { shell } => {

@@ -6,6 +6,7 @@
 mod launch;
 mod notifier;
 mod prefix;
+mod retry_notice;
 mod serve;
 mod stderr;
 mod sync;

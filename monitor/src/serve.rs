@@ -1,11 +1,12 @@
 //! The second stage: one poll loop, until the step ends or slurmstepd is gone.
 
 use crate::prefix::Prefix;
-use crate::relay_log;
 use crate::stderr::{Stderr, Urgency};
 use crate::sync::{Status, SyncRequest};
 use crate::wakeups::Wakeups;
+use crate::{relay_log, retry_notice};
 use nix::poll::PollFlags;
+use oomreport::Line;
 use oomwatch::checkpoint::CheckpointFile;
 use oomwatch::config::Config;
 use oomwatch::pipeline::Pipeline;
@@ -13,15 +14,17 @@ use oomwatch::protocol::{Channel, FromMonitor, Received, SyncKind, ToMonitor};
 use oomwatch::sinks::Devices;
 use oomwatch::sources::kmsg::Position;
 use oomwatch::step::{Event, Step};
-use oomwatch::threads::WithoutThread;
+use oomwatch::threads::{WithoutThread, Worker};
 use oomwatch::{fault, log, wait};
 use std::io;
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
+/// A stop waits so long for a stderr that nobody reads, before it goes on to the step's other nodes.
+const REPORT_PATIENCE: Duration = Duration::from_secs(2);
 
 struct Monitor<'a> {
     channel: &'a Channel,
@@ -30,6 +33,9 @@ struct Monitor<'a> {
     step: Step,
     slurm_version: u32,
     device_socket: Option<PathBuf>,
+    has_epilog: bool,
+    retry_notice: Worker<Vec<Line>>,
+    stop_deadline: Option<Instant>,
     pipeline: Pipeline,
     checkpoint: CheckpointFile,
     wakeups: Wakeups,
@@ -50,6 +56,7 @@ pub fn run(channel: &Channel) -> io::Result<()> {
         }
         monitor.pipeline.sample_if_due();
         monitor.deliver();
+        monitor.stop_other_nodes_if_due();
         if monitor.answer().is_break() {
             return Ok(());
         }
@@ -76,6 +83,9 @@ impl<'a> Monitor<'a> {
             is_orphaned: false,
             slurm_version,
             device_socket: config.devices.clone().filter(|_| !step.is_extern()),
+            has_epilog: config.epilog,
+            retry_notice: Worker::new("oom-retry"),
+            stop_deadline: None,
             pipeline: Pipeline::new(&config, step.clone(), log).in_the_monitor(&config),
             checkpoint,
             wakeups: Wakeups::new(),
@@ -95,6 +105,7 @@ impl<'a> Monitor<'a> {
         let channel = (self.channel.as_fd(), events | PollFlags::POLLIN);
         let readable = [
             self.stderr.busy_signal(),
+            self.retry_notice.busy_signal(),
             sinks.recorder.as_ref().and_then(|recorder| recorder.busy_signal()),
             sinks.devices.as_ref().and_then(Devices::socket),
         ];
@@ -109,6 +120,7 @@ impl<'a> Monitor<'a> {
             sinks.deadline(),
             self.stderr.deadline(),
             self.request_deadline,
+            self.stop_deadline,
         ];
         wait::until(interests, deadlines.into_iter().flatten().min()).has(0) && source.is_some()
     }
@@ -144,6 +156,12 @@ impl<'a> Monitor<'a> {
                     let devices = |path| Devices::new(path, node, hierarchy.version, &step.cgroup);
                     self.pipeline.sinks.devices = self.device_socket.take().map(devices);
                 }
+                if let Event::Request { request } = &event
+                    && self.has_epilog
+                {
+                    let stderr = self.stderr.target();
+                    retry_notice::start(&mut self.retry_notice, &self.step, request, stderr);
+                }
                 self.pipeline.learn(event);
             }
             ToMonitor::Sync { number, kind } => {
@@ -174,6 +192,9 @@ impl<'a> Monitor<'a> {
     }
 
     fn deliver(&mut self) {
+        for line in self.retry_notice.take_result().unwrap_or_default() {
+            self.pipeline.sinks.user.add_line(line);
+        }
         self.pipeline.sinks.send();
         if let Some(request) = &mut self.request {
             request.conclude(&mut self.pipeline);
@@ -185,7 +206,24 @@ impl<'a> Monitor<'a> {
             self.stderr.write(lines);
         }
         if let Some(recorder) = &mut self.pipeline.sinks.recorder {
+            let had_unwritten = recorder.has_unwritten();
             recorder.advance(WithoutThread::RunHere);
+            if had_unwritten && !recorder.has_unwritten() {
+                self.save_checkpoint();
+            }
+        }
+    }
+
+    fn stop_other_nodes_if_due(&mut self) {
+        if !self.pipeline.must_stop_other_nodes() {
+            return;
+        }
+        let now = Instant::now();
+        let is_out = !self.pipeline.sinks.user.has_lines() && self.stderr.busy_since().is_none();
+        let is_ending = self.request.as_ref().is_some_and(|it| it.kind == SyncKind::Stop);
+        if is_out || is_ending || now >= *self.stop_deadline.get_or_insert(now + REPORT_PATIENCE) {
+            self.stop_deadline = None;
+            self.pipeline.stop_other_nodes();
         }
     }
 

@@ -64,6 +64,10 @@ impl Stderr {
         self.target = Some(Arc::new(target));
     }
 
+    pub fn target(&self) -> Option<BorrowedFd<'_>> {
+        self.target.as_deref().map(AsFd::as_fd)
+    }
+
     pub fn busy_signal(&self) -> Option<BorrowedFd<'_>> {
         self.worker.busy_signal()
     }

@@ -46,6 +46,29 @@ impl Victim {
             _ => None,
         };
     }
+
+    /// The option that the report advises, such as `--mem=300M`.
+    pub fn option_to_try(&self) -> Option<String> {
+        match Verdict::of(self) {
+            Verdict::Try(suggestion) => Some(suggestion.to_string()),
+            _ => None,
+        }
+    }
+
+    /// Whether a larger request is the cure, also if this node allows none. `None` if that is unknown.
+    pub fn more_memory_helps(&self) -> Option<bool> {
+        match (Verdict::of(self), self.record.cause) {
+            (Verdict::Try(_) | Verdict::TryMore | Verdict::AtTheCeiling, _) => Some(true),
+            (_, Cause::Unknown) => self.facts.manual.then_some(false),
+            (_, Cause::CgroupLimit) if self.facts.limit_cgroup.is_none() => None,
+            _ => Some(false),
+        }
+    }
+
+    /// Whether the limit is one that only srun's own option can raise.
+    pub fn met_the_steps_own_limit(&self) -> bool {
+        is_steps_own_limit(self)
+    }
 }
 
 impl Verdict {

@@ -1,5 +1,6 @@
 //! The arguments in plugstack.conf. The hooks, the monitor and `oom-detect doctor` all read them here.
 
+use crate::options::Action;
 use crate::protocol::MONITOR_NAME;
 use oomparse::Printable;
 use std::ffi::OsStr;
@@ -24,6 +25,9 @@ pub struct Config {
     pub sample: Option<Duration>,
     pub max_mem_kb: Option<u64>,
     pub help: Option<String>,
+    pub action: Action,
+    /// The site's Epilog runs `oom-detect epilog`.
+    pub epilog: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,6 +69,8 @@ impl Config {
             sample: Some(Duration::from_secs(30)),
             max_mem_kb: None,
             help: None,
+            action: Action::Continue,
+            epilog: false,
         };
         let complaints = arguments.filter_map(|argument| {
             let reason = config.apply(argument, node).err()?;
@@ -78,7 +84,11 @@ impl Config {
         let mut parts = argument.splitn(2, |&byte| byte == b'=');
         match (parts.next().unwrap_or_default(), parts.next()) {
             (b"do_syslog", None) => self.do_syslog = true,
-            (b"do_syslog", Some(_)) => return Err("it takes no value"),
+            (b"epilog", None) => self.epilog = true,
+            (b"do_syslog" | b"epilog", Some(_)) => return Err("it takes no value"),
+            (b"action", Some(word)) => {
+                self.action = Action::parse(word).ok_or("it takes continue or stop")?;
+            }
             (b"devices", None) => self.devices = Some(DEFAULT_DEVICE_SOCKET.into()),
             (b"devices", Some(path)) => self.devices = Some(absolute(path)?),
             (b"record", Some(path)) => self.record = Some(absolute(&with_node(path, node))?),
@@ -107,7 +117,7 @@ impl Config {
             (b"help", Some(_)) => return Err("it takes an address of at most 300 bytes"),
             (
                 b"record" | b"oomkilled" | b"max_reports" | b"sources" | b"monitor" | b"sample"
-                | b"max_mem" | b"help",
+                | b"max_mem" | b"help" | b"action",
                 None,
             ) => {
                 return Err("it needs a value, after =");
@@ -115,7 +125,7 @@ impl Config {
             _ => {
                 return Err(
                     "known are do_syslog, record=, max_reports=, sources=, oomkilled=, devices, monitor=, \
-                     sample=, max_mem=, help=",
+                     sample=, max_mem=, help=, action=, epilog",
                 );
             }
         }

@@ -1,7 +1,54 @@
 //! The options of `srun`, `sbatch` and `salloc`.
 
-use crate::protocol::wire_struct;
+use crate::protocol::{wire_enum, wire_struct};
 use nix::sys::signal::Signal;
+
+const USUAL_RETRIES: u8 = 2;
+const MOST_RETRIES: u8 = 10;
+pub const RETRY_FORM: &str = "Use --oom-retry, or --oom-retry=N with an N from 0 to 10";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub warning: Option<Warning>,
+    pub action: Option<Action>,
+    /// `--oom-retry[=N]`, or 0.
+    pub retries: u8,
+}
+wire_struct!(Options { warning, action, retries });
+
+impl Options {
+    pub fn action(&self, sites_default: Action) -> Action {
+        self.action.unwrap_or(if self.retries > 0 { Action::Stop } else { sites_default })
+    }
+}
+
+/// `--oom-action`: what a step does after a kill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Continue,
+    Stop,
+}
+wire_enum!(Action { 0 => Continue {}, 1 => Stop {} });
+
+impl Action {
+    pub const FORM: &str = "Use --oom-action=continue or --oom-action=stop";
+
+    pub fn parse(value: &[u8]) -> Option<Self> {
+        match value {
+            b"continue" => Some(Self::Continue),
+            b"stop" => Some(Self::Stop),
+            _ => None,
+        }
+    }
+}
+
+/// Slurm passes a missing value on as `(null)`.
+pub fn retries(value: &[u8]) -> Option<u8> {
+    match value {
+        b"" | b"(null)" => Some(USUAL_RETRIES),
+        _ => str::from_utf8(value).ok()?.parse().ok().filter(|&count| count <= MOST_RETRIES),
+    }
+}
 
 /// `--oom-warn=PERCENT[:SIGNAL]`
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +85,13 @@ fn signal(text: &str) -> Option<Signal> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn retries_are_a_small_number_or_two() {
+        let values = ["", "(null)", "0", "10", "11", "-1", "1;id", "two"];
+        let expected = [Some(2), Some(2), Some(0), Some(10), None, None, None, None];
+        assert_eq!(values.map(|value| retries(value.as_bytes())), expected);
+    }
 
     #[test]
     fn a_warning_is_a_percentage_and_maybe_a_signal() {

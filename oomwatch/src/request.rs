@@ -1,9 +1,10 @@
-//! What the job asked for. Its user controls its environment, so that only ever shapes the wording.
+//! What the job asked for. Its user controls its environment, so that shapes only the wording, and
+//! what happens to the user's own job.
 //!
 //! A job that was submitted from another inherits that one's variables. So each is held against what
 //! Slurm itself says.
 
-use crate::options::Warning;
+use crate::options::Options;
 use crate::protocol::{wire_enum, wire_struct};
 use crate::step::Step;
 use oomreport::MemoryOption;
@@ -21,7 +22,13 @@ pub struct Request {
     pub array: Array,
     /// In seconds since 1970.
     pub end_time: Option<u64>,
-    pub warning: Option<Warning>,
+    pub options: Options,
+    /// How often the job has been requeued. For a batch step this is Slurm's own word.
+    pub restarts: u32,
+    /// The job has `--open-mode=append`.
+    pub appends: bool,
+    /// The step may run on other nodes too.
+    pub has_other_nodes: bool,
     /// The step's first task is in a memory cgroup of the step's.
     pub has_cgroup: bool,
 }
@@ -33,7 +40,10 @@ wire_struct!(Request {
     partition,
     array,
     end_time,
-    warning,
+    options,
+    restarts,
+    appends,
+    has_other_nodes,
     has_cgroup
 });
 
@@ -90,6 +100,8 @@ impl Request {
                 None => Array::None,
             },
             end_time: whole.number("SLURM_JOB_END_TIME"),
+            restarts: whole.text("SLURM_RESTART_COUNT").and_then(|it| it.parse().ok()).unwrap_or(0),
+            appends: whole.text("SLURM_OPEN_MODE").is_some_and(|mode| mode == "a"),
             ..Self::default()
         }
     }

@@ -1,23 +1,32 @@
-//! Sends the signal that the user asked for with `--oom-warn`.
+//! Sends the signals that the user or the site has asked for.
 
 use crate::cgroups;
 use crate::context::Context;
 use crate::sampler::{Process, Remembered, Sampler};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getsid};
 use std::collections::BTreeSet;
 
-/// Returns whether any of the job's processes gets it, from this monitor or another step's.
+/// Sends it only to a process that is still the step's. A pid that has been reaped may be anyone's.
+pub fn send(pid: u32, signal: Signal, context: &Context) {
+    let process = |pid: u32| Pid::from_raw(pid.cast_signed());
+    let is_the_steps = match &context.cgroups {
+        Some(step) => cgroups::of_process(pid).is_ok_and(|(_, path)| step.id_of(&path).is_some()),
+        // Each slurmstepd has a session of its own.
+        None => getsid(Some(process(pid)))
+            .is_ok_and(|session| getsid(Some(process(context.step.stepd_pid))) == Ok(session)),
+    };
+    if is_the_steps {
+        let _ = kill(process(pid), signal);
+    }
+}
+
+/// For `--oom-warn`. Returns whether any of the job's processes gets it, from this monitor or another step's.
 pub fn warn(signal: Signal, context: &Context) -> bool {
     let Some(cgroups) = &context.cgroups else { return false };
     let has_srun_steps = context.step.is_srun() || cgroups.job_has_srun_steps();
     let pids = receivers(signal, context, has_srun_steps);
-    for &pid in &pids {
-        // A pid that has been reaped meanwhile may be anyone's.
-        if cgroups::of_process(pid).is_ok_and(|(_, path)| cgroups.id_of(&path).is_some()) {
-            let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
-        }
-    }
+    pids.iter().for_each(|&pid| send(pid, signal, context));
     has_srun_steps || !pids.is_empty()
 }
 

@@ -1,6 +1,7 @@
-//! What the site allows and offers, for the advice.
+//! What the site allows and offers, for the advice and the actions.
 
 use crate::config::Config;
+use crate::options::Action;
 use crate::slurm_conf::Allowance;
 use crate::threads::{WithoutThread, Worker};
 use crate::wait;
@@ -15,6 +16,8 @@ const CONF_PATIENCE: Duration = Duration::from_millis(50);
 pub struct Site {
     max_mem_kb: Option<u64>,
     pub help: Option<String>,
+    pub action: Action,
+    pub has_epilog: bool,
     pub allowance: Allowance,
     /// Reads slurm.conf, which may be on a disk that never answers.
     reader: Option<Worker<Allowance>>,
@@ -26,6 +29,8 @@ impl Site {
         Self {
             max_mem_kb: config.max_mem_kb,
             help: config.help.clone(),
+            action: config.action,
+            has_epilog: config.epilog,
             allowance: Allowance::default(),
             reader: None,
             patience: CONF_PATIENCE,

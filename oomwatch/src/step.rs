@@ -4,8 +4,19 @@ use crate::cgroups::Hierarchy;
 use crate::protocol::{wire_enum, wire_struct};
 use crate::request::Request;
 use oomparse::SlurmPath;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 pub const EXTERN: &str = "extern";
+/// A later run of the job has the same ids, so no command may wait until then.
+const COMMAND_SECONDS: &str = "30";
+
+/// A `PATH` for Slurm's commands, in a process that Slurm gave none.
+pub fn search_path(slurms_folder: Option<&Path>) -> String {
+    let first = slurms_folder.map(|folder| format!("{}:", folder.display()));
+    first.unwrap_or_default() + "/usr/local/bin:/usr/bin:/bin"
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Step {
@@ -72,6 +83,22 @@ impl Step {
 
     pub fn is_srun(&self) -> bool {
         self.name.starts_with(char::is_numeric)
+    }
+
+    /// `PREFIX/bin`, since slurmstepd is in `PREFIX/sbin`.
+    pub fn slurm_commands_folder(&self) -> Option<PathBuf> {
+        let slurmstepd = std::fs::read_link(format!("/proc/{}/exe", self.stepd_pid)).ok()?;
+        Some(slurmstepd.parent()?.with_file_name("bin"))
+    }
+
+    /// One of Slurm's commands, which ends by itself in time, and does not end with its caller.
+    pub fn slurm_command(&self, name: &str) -> Command {
+        let mut command = Command::new("/usr/bin/timeout");
+        command.args(["--signal=KILL", COMMAND_SECONDS, name]).process_group(0).env_clear();
+        command.env("PATH", search_path(self.slurm_commands_folder().as_deref()));
+        command.envs(std::env::var_os("SLURM_CONF").map(|file| ("SLURM_CONF", file)));
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
     }
 
     /// The step's cgroup, given that of one of its processes. `None` if Slurm made none for it.

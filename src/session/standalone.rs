@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 /// For headroom, for lines of the log that are on their way, and for a full stderr, all together.
 const SCAN_LIMIT: Duration = Duration::from_millis(400);
 const HEADROOM_LIMIT: Duration = Duration::from_millis(200);
-const HEADROOM_PAUSE: Duration = Duration::from_millis(5);
+const PAUSE: Duration = Duration::from_millis(5);
+const SCANCEL_LIMIT: Duration = Duration::from_secs(2);
 const RECORD_LIMIT: Duration = Duration::from_millis(500);
 
 pub struct Standalone {
@@ -44,6 +45,7 @@ impl Standalone {
             self.pipeline.sinks.user.sum_up();
         }
         self.write_lines(if kind == SyncKind::Flush { limit } else { Instant::now() });
+        self.stop_other_nodes();
         if kind == SyncKind::Stop {
             self.write_records();
             self.pipeline.sinks.close(0);
@@ -55,7 +57,7 @@ impl Standalone {
         let limit = Instant::now() + HEADROOM_LIMIT;
         while self.waits_for_headroom && self.pipeline.headroom() < Headroom::Ample {
             self.waits_for_headroom = Instant::now() < limit;
-            wait::until([], Some(Instant::now() + HEADROOM_PAUSE));
+            wait::until([], Some(Instant::now() + PAUSE));
         }
     }
 
@@ -85,6 +87,15 @@ impl Standalone {
             && let Some(line) = user.next_line()
         {
             log::to_user(&line);
+        }
+    }
+
+    /// Slurm kills what is left in the step's cgroup, so this waits for the command.
+    fn stop_other_nodes(&mut self) {
+        let Some(mut scancel) = self.pipeline.stop_other_nodes() else { return };
+        let limit = Instant::now() + SCANCEL_LIMIT;
+        while matches!(scancel.try_wait(), Ok(None)) && Instant::now() < limit {
+            wait::until([], Some(Instant::now() + PAUSE));
         }
     }
 

@@ -31,6 +31,12 @@ pub fn plugin_path() -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.into())
 }
 
+/// An option's value, with the form that `--help` shows.
+pub enum Value {
+    Required(&'static CStr),
+    Optional(&'static CStr),
+}
+
 /// The handle of one hook call. It lives on the caller's stack, so it is never kept.
 pub struct Spank(sys::spank_t);
 
@@ -51,6 +57,8 @@ items! {
     job_uid: S_JOB_UID as libc::uid_t,
     job_id: S_JOB_ID as u32,
     step_id: S_JOB_STEPID as u32,
+    node_count: S_JOB_NNODES as u32,
+    restart_count: S_SLURM_RESTART_COUNT as u32,
     local_task_count: S_JOB_LOCAL_TASK_COUNT as u32,
     job_memory_mb: S_JOB_ALLOC_MEM as u64,
     array_job_id: S_JOB_ARRAY_ID as u32,
@@ -72,10 +80,20 @@ impl Spank {
         unsafe { sys::spank_remote(self.0) == 1 }
     }
 
-    /// Adds an option that takes a value. It works only in init, and Slurm copies the texts.
-    pub fn register_option(&self, name: &CStr, form: &CStr, usage: &CStr, cb: sys::spank_opt_cb_f) {
+    /// It works only in init, and Slurm copies the texts.
+    pub fn register_option(
+        &self,
+        name: &CStr,
+        value: Value,
+        usage: &CStr,
+        cb: sys::spank_opt_cb_f,
+    ) {
+        let (has_arg, form) = match value {
+            Value::Required(form) => (1, form),
+            Value::Optional(form) => (2, form),
+        };
         let [name, arginfo, usage] = [name, form, usage].map(|text| text.as_ptr().cast_mut());
-        let mut option = sys::spank_option { name, arginfo, usage, has_arg: 1, val: 0, cb };
+        let mut option = sys::spank_option { name, arginfo, usage, has_arg, val: 0, cb };
         // SAFETY: the handle is live, and the option and its texts outlive the call.
         unsafe { sys::spank_option_register(self.0, &raw mut option) };
     }

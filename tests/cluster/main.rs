@@ -46,6 +46,9 @@ mod scenes {
     mod package;
     mod sites;
     mod soak;
+    mod stop;
+    mod with_accounting;
+    mod workflows;
 }
 
 struct Scene {

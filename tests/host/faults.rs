@@ -52,6 +52,23 @@ fn a_record_that_never_answers_holds_up_nothing_else() {
 }
 
 #[test]
+fn a_record_that_a_killed_monitor_had_not_written_is_written_by_the_hooks() {
+    let node = Node::new();
+    node.write("record", "");
+    let record = std::fs::File::open(node.path("record")).unwrap();
+    let lock = Flock::lock(record, FlockArg::LockExclusive).unwrap();
+    let stepd = Stepd::start(&node, "");
+    for (task, pid) in [(0, 71), (1, 72)] {
+        node.kill(task, pid);
+        stepd.hears(&format!("pid {pid}"));
+    }
+    stepd.signal_monitor(nix::sys::signal::Signal::SIGKILL);
+    drop(lock);
+    let outcome = stepd.finish();
+    assert_eq!((outcome.victims().as_str(), outcome.told()), ("0/71/child 1/72/child", 2));
+}
+
+#[test]
 fn a_syslog_that_is_full_and_then_restarted_gets_its_alert() {
     let node = Node::new();
     let _stuck = listen(&node);

@@ -1,6 +1,5 @@
 //! `oom-detect doctor`
 
-mod conf;
 mod library;
 mod monitor;
 mod outlook;
@@ -9,8 +8,9 @@ mod plugstack;
 mod slurm;
 
 use crate::args::Doctor;
+use crate::slurm::conf::{self, Conf};
+use crate::slurm::plugstack::{FILE_NAME, path as plugstack_path};
 use crate::terminal::{Style, counted, paint, shown_path};
-use conf::Conf;
 use oomwatch::config::Config;
 use slurm::Slurm;
 use std::fmt::Display;
@@ -70,9 +70,8 @@ fn examine(args: &Doctor, findings: &mut Findings) {
     let Ok(conf) = conf else { return };
     let folder = path.parent().unwrap_or(Path::new("/"));
 
-    let stack = folder.join(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"));
-    let entry = plugstack::check(&stack, findings);
-    let file = entry.as_ref().map_or(Path::new(plugstack::FILE_NAME), |entry| &entry.file);
+    let entry = plugstack::check(&plugstack_path(&path, &conf), findings);
+    let file = entry.as_ref().map_or(Path::new(FILE_NAME), |entry| &entry.file);
     let library = slurm::find_plugin(file, conf.get("PluginDir"), slurm.as_ref());
     match &library {
         Ok(library) => library::check(library, slurm.as_ref(), findings),

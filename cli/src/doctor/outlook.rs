@@ -1,7 +1,8 @@
 //! Which sources this node has, what users will get from them, and what would give them more.
 
-use super::{Findings, conf::Conf};
+use super::Findings;
 use crate::input::node_log::open_kmsg;
+use crate::slurm::conf::Conf;
 use crate::terminal::shown_path;
 use oomparse::cgroup::{Version, memory_cgroup};
 use oomwatch::config::Config;

@@ -1,6 +1,7 @@
 //! Will the record, syslog and the device service work?
 
-use super::{Findings, conf::Conf};
+use super::Findings;
+use crate::slurm::conf::Conf;
 use crate::terminal::{counted, shown_path};
 use oomwatch::config::Config;
 use serde_json::Value;

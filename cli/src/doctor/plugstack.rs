@@ -1,32 +1,9 @@
 //! Is the plugin listed in plugstack.conf?
 
-use super::{Findings, conf};
+use super::Findings;
+use crate::slurm::plugstack::{Entry, FILE_NAME, collect};
 use crate::terminal::shown_path;
-use std::path::{Path, PathBuf};
-
-pub const FILE_NAME: &str = "oom-detect.so";
-
-pub struct Entry {
-    pub file: PathBuf,
-    pub arguments: Vec<String>,
-    need: String,
-    listed_in: PathBuf,
-}
-
-fn collect(path: &Path, depth: u32, entries: &mut Vec<Entry>) -> Result<(), String> {
-    for line in conf::lines(path, depth)? {
-        let words: Vec<_> = line.split_whitespace().map(String::from).collect();
-        if let Some(files) = conf::included(&line, path) {
-            files.iter().try_for_each(|file| collect(file, depth + 1, entries))?;
-        } else if let [need, file, arguments @ ..] = &words[..]
-            && (file.ends_with(FILE_NAME) || file.ends_with("liboom_detect.so"))
-        {
-            let (need, arguments) = (need.clone(), arguments.to_vec());
-            entries.push(Entry { file: file.into(), arguments, need, listed_in: path.into() });
-        }
-    }
-    Ok(())
-}
+use std::path::Path;
 
 pub fn check(path: &Path, findings: &mut Findings) -> Option<Entry> {
     let mut entries = Vec::new();

@@ -3,6 +3,7 @@
 mod devices;
 mod doctor;
 mod explain;
+mod job;
 mod summary;
 
 use serde_json::Value;
@@ -86,7 +87,7 @@ impl Ran {
 #[test]
 fn every_command_has_an_example_and_a_manual_entry() {
     let manual = include_str!("../../../packaging/oom-detect.1").replace('\\', "");
-    for name in ["explain", "summary", "doctor", "devices", "completions"] {
+    for name in ["job", "epilog", "explain", "summary", "doctor", "devices", "completions"] {
         let help = run(&[name, "--help"]);
         let flags =
             help.ends(0, "Example").out.split_whitespace().filter(|word| word.starts_with("--"));

@@ -8,6 +8,7 @@ use crate::attribution::{Kill, Proof, Relation};
 use crate::cgroups::StepCgroups;
 use crate::context::Context;
 use crate::sampler::Gauge;
+use crate::stop::Stop;
 use nix::sys::sysinfo::sysinfo;
 use oomparse::{Name, OomKilled, Printable, SlurmPath};
 use oomreport::{Cause, Facts, Record, Role, Source, Timestamp, Victim};
@@ -105,7 +106,8 @@ impl<'a> Enricher<'a> {
             self.refresh_stale_shmem(&mut victim.facts);
         }
         let dies_as_a_whole = || self.cgroups.is_some_and(StepCgroups::dies_as_a_whole);
-        victim.facts.ends_step = *self.dies_as_a_whole.get_or_init(dies_as_a_whole);
+        victim.facts.ends_step =
+            Stop::is_wanted(self.context) || *self.dies_as_a_whole.get_or_init(dies_as_a_whole);
         if let Some(sampler) = &self.context.sampler {
             samples::add(&mut victim, sampler, details.killed_at);
         }

@@ -3,6 +3,7 @@
 //! Its owner calls `read_log`, then `learn` for each event that has come meanwhile, and then `scan`.
 //! In that order, every task that the log can mention is known.
 
+mod actions;
 mod sampling;
 
 use crate::alerts::Alerts;
@@ -20,6 +21,7 @@ use crate::sources::kmsg::{Batch, Interest, Kmsg, Position};
 use crate::sources::location::Locator;
 use crate::sources::oomkilled::OomKilledFile;
 use crate::step::{Counter, Event, Step};
+use actions::Actions;
 use oomparse::SlurmPath;
 use oomparse::cgroup::Version;
 use std::path::Path;
@@ -77,6 +79,7 @@ pub struct Pipeline {
     oomkilled: Option<OomKilledFile>,
     attribution: Attribution<Details>,
     pub sinks: Sinks,
+    actions: Actions,
     requested: Option<Reason>,
     is_log_behind: bool,
 }
@@ -94,6 +97,7 @@ impl Pipeline {
             attribution: Attribution::new(identity, log.is_some() && oomkilled.is_some()),
             sinks: Sinks::new(config, &step),
             context: Context::new(config, step),
+            actions: Actions::default(),
             alerts: Vec::new(),
             is_monitors: false,
             pids_match,
@@ -199,13 +203,17 @@ impl Pipeline {
         let observations = self.observe(began, reason, batch);
         self.context.site.update();
         let enricher = Enricher::new(&self.context);
+        let had_victims = self.sinks.has_victims();
         self.attribution.weigh(observations, &mut |finding| match finding {
             Finding::Kill(kill) => {
                 outcome.reported += 1;
-                self.sinks.add_victim(&enricher.victim(kill));
+                let victim = enricher.victim(kill);
+                self.sinks.add_victim(&victim);
+                self.actions.note(&victim, &self.context);
             }
             Finding::Spread(shares) => self.sinks.add_spread(&shares),
         });
+        self.act(!had_victims);
         if let Some(sampler) = &mut self.context.sampler
             && (outcome.reported > 0 || self.attribution.deadline().is_some())
         {

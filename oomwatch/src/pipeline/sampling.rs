@@ -1,6 +1,6 @@
 //! The part of the pipeline that works before any kill: samples, and the alerts that follow from them.
 
-use super::Pipeline;
+use super::{Pipeline, actions};
 use crate::alerts::{Alert, Alerts};
 use crate::config::Config;
 use crate::context::Context;
@@ -25,12 +25,15 @@ impl Pipeline {
         if self.is_monitors {
             context.site.read_slurm_conf(context.step.node.clone(), request.partition.clone());
         }
-        if request.warning.is_some() && (context.sampler.is_none() || !request.has_cgroup) {
+        if request.options.warning.is_some() && (context.sampler.is_none() || !request.has_cgroup) {
             self.sinks
                 .user
                 .add_line(no_warning(context, "this node does not watch a job's memory"));
         }
         context.request = request;
+        if let Some(line) = actions::no_retry(context) {
+            self.sinks.user.add_line(line);
+        }
     }
 
     /// `None` if no samples are taken now.
@@ -50,7 +53,7 @@ impl Pipeline {
         else {
             return;
         };
-        let percent = request.warning.map(|warning| warning.percent);
+        let percent = request.options.warning.map(|warning| warning.percent);
         sampler.sample(cgroups, percent);
         self.alerts.resize_with(sampler.gauges.len(), Alerts::default);
         let mut found = Vec::new();
@@ -83,7 +86,7 @@ fn act(alert: Alert, gauge: &Gauge, context: &Context) -> Vec<Line> {
     };
     // Tasks that have only just started have no handler yet.
     let mut signal =
-        context.request.warning.and_then(|warning| warning.signal).filter(|_| has_crossed);
+        context.request.options.warning.and_then(|warning| warning.signal).filter(|_| has_crossed);
     if signal.is_some_and(|signal| !signals::warn(signal, context)) {
         signal = None;
     }

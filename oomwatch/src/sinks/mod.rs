@@ -22,8 +22,9 @@ use syslog::Syslog;
 pub struct Progress {
     victims: u64,
     user: user::Progress,
+    unwritten_records: record::Batch,
 }
-wire_struct!(Progress { victims, user });
+wire_struct!(Progress { victims, user, unwritten_records });
 
 #[derive(Debug)]
 pub struct Sinks {
@@ -118,14 +119,15 @@ impl Sinks {
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        Progress { victims: self.victims, user: self.user.progress() }
+        let unwritten_records = self.recorder.as_ref().map(Recorder::unwritten).unwrap_or_default();
+        Progress { victims: self.victims, user: self.user.progress(), unwritten_records }
     }
 
     pub(crate) fn resume(&mut self, progress: Progress) {
         self.victims = progress.victims;
         self.user.resume(progress.user);
         if let Some(recorder) = &mut self.recorder {
-            recorder.count = progress.victims;
+            recorder.resume(progress.victims, progress.unwritten_records);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::record_file;
 use crate::log;
+use crate::protocol::wire_struct;
 use crate::threads::{WithoutThread, Worker};
 use oomreport::Victim;
 use std::os::fd::BorrowedFd;
@@ -13,24 +14,28 @@ const MAX_RECORDS: u64 = 20_000;
 const MAX_WAITING_BYTES: usize = 16 << 20;
 /// So many records that cannot be written go to slurmd's log in their place.
 const MAX_SALVAGED: usize = 8;
+/// Of the records that are not yet written, the checkpoint has the first ones.
+const MAX_CHECKPOINT_BYTES: usize = 64 << 10;
 
 /// Records that are written together.
 #[derive(Clone, Debug, Default)]
-struct Batch {
+pub(super) struct Batch {
     lines: String,
     /// The first of them as slurmd's log may have them: with no command, and short.
     salvage: String,
+    /// A monitor that was killed may have written some of them.
+    may_be_written: bool,
 }
-
-/// What was not written, and why.
-type Failure = (Batch, std::io::Error);
+wire_struct!(Batch { lines, salvage, may_be_written });
 
 #[derive(Debug)]
 pub struct Recorder {
     path: PathBuf,
-    pub(super) count: u64,
+    count: u64,
     waiting: Batch,
-    worker: Worker<Option<Failure>>,
+    /// What the worker is writing.
+    in_flight: Batch,
+    worker: Worker<Option<std::io::Error>>,
     lost: usize,
     salvaged: usize,
 }
@@ -38,7 +43,8 @@ pub struct Recorder {
 impl Recorder {
     pub(super) fn new(path: PathBuf) -> Self {
         let worker = Worker::new("oom-record");
-        Self { path, count: 0, waiting: Batch::default(), worker, lost: 0, salvaged: 0 }
+        let (waiting, in_flight) = Default::default();
+        Self { path, count: 0, waiting, in_flight, worker, lost: 0, salvaged: 0 }
     }
 
     pub(super) fn add(&mut self, victim: &Victim) {
@@ -61,8 +67,8 @@ impl Recorder {
         self.collect();
         if !self.worker.is_busy() && !self.waiting.lines.is_empty() {
             let (path, batch) = (self.path.clone(), self.waiting.clone());
-            if self.worker.start(move || write(&path, batch), fallback) {
-                self.waiting = Batch::default();
+            if self.worker.start(move || write(&path, &batch).err(), fallback) {
+                self.in_flight = std::mem::take(&mut self.waiting);
             }
             self.collect();
         }
@@ -74,8 +80,37 @@ impl Recorder {
     }
 
     fn collect(&mut self) {
-        if let Some((batch, error)) = self.worker.take_result().flatten() {
-            self.salvage(&batch, &error.to_string());
+        let error = self.worker.take_result().flatten();
+        if !self.worker.is_busy() {
+            let batch = std::mem::take(&mut self.in_flight);
+            if let Some(error) = error {
+                self.salvage(&batch, &error.to_string());
+            }
+        }
+    }
+
+    pub fn has_unwritten(&self) -> bool {
+        !self.in_flight.lines.is_empty() || !self.waiting.lines.is_empty()
+    }
+
+    pub(super) fn unwritten(&self) -> Batch {
+        let mut unwritten = Batch { may_be_written: true, ..Batch::default() };
+        for batch in [&self.in_flight, &self.waiting] {
+            for line in batch.lines.split_inclusive('\n') {
+                if unwritten.lines.len() >= MAX_CHECKPOINT_BYTES {
+                    break;
+                }
+                unwritten.lines += line;
+            }
+            unwritten.salvage += &batch.salvage;
+        }
+        unwritten
+    }
+
+    pub(super) fn resume(&mut self, count: u64, unwritten: Batch) {
+        self.count = count;
+        if !unwritten.lines.is_empty() {
+            self.waiting = unwritten;
         }
     }
 
@@ -105,6 +140,6 @@ impl Recorder {
     }
 }
 
-fn write(path: &Path, batch: Batch) -> Option<Failure> {
-    record_file::append(path, batch.lines.as_bytes()).err().map(|error| (batch, error))
+fn write(path: &Path, batch: &Batch) -> std::io::Result<()> {
+    record_file::append(path, batch.lines.as_bytes(), batch.may_be_written)
 }

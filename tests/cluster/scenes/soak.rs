@@ -22,20 +22,37 @@ scene!(
     }
 );
 
+// Slurm's own accounting thread can poll a job as it dies, and so get slurmstepd killed. Its srun then
+// hangs until the job is cancelled, and can miss the report.
 scene!(
     half_of_32_steps_at_once_are_killed,
     seconds = 400,
-    "exec 5>gate; flock 5
+    "trace_invokers; exec 5>gate; flock 5
      for n in {1..32}; do
          srun --mem=100 sh -c 'touch up$0; flock -s gate true
              [ $(($0 % 2)) = 0 ] && exec flock -F turn$(($0 % 8)) hog 400; echo intact' $n &
      done
-     await eval '(($(ls up* 2>/dev/null | wc -l) == 32))'; flock -u 5; wait",
+     await eval '(($(ls up* 2>/dev/null | wc -l) == 32))'; flock -u 5
+     while pgrep -x srun >/dev/null; do
+         sleep 2; jq 'select(.comm == \"slurmstepd\").job' $RECORD 2>/dev/null | xargs -r scancel -Q
+     done",
     |run| {
-        assert_eq!(
-            (run.names_tasks(&[0]).victims.len(), run.stdout.matches("intact").count()),
-            (16, 16)
-        );
+        let (hogs, others): (Vec<_>, Vec<_>) =
+            run.records_are_right().records.iter().partition(|record| record["comm"] == "hog");
+        assert_eq!((hogs.len(), run.stdout.matches("intact").count()), (16, 16));
+        for other in &others {
+            let kill =
+                run.invokers.iter().find(|it| it.contains(&format!("pid={} ", other["pid"])));
+            assert!(
+                other["comm"] == "slurmstepd" && kill.unwrap().starts_with("acctg-"),
+                "{kill:?}"
+            );
+        }
+        for hog in hogs {
+            let told =
+                run.stderr.matches(&format!("pid {} on node1 was task 0", hog["pid"])).count();
+            assert!(told == 1 || (told == 0 && others.iter().any(|it| it["job"] == hog["job"])));
+        }
     }
 );
 

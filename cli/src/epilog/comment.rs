@@ -1,0 +1,51 @@
+//! Puts the note into the job's accounting record, beside whatever is there.
+
+use crate::slurm::accounting::{self, Run};
+use crate::slurm::note::Note;
+use crate::slurm::{Commands, is_job_id};
+use std::time::{Duration, Instant};
+
+/// slurmctld passes a job's start and end on to the database in its own time.
+const PATIENCE: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// The job's latest run: once it has ended there, or else as it is after a while.
+pub fn latest_run(slurm: &Commands, id: &str, raw_id: u32) -> Result<Run, String> {
+    let limit = Instant::now() + PATIENCE;
+    loop {
+        let run = accounting::runs(slurm, id, raw_id)?.pop();
+        if run.as_ref().is_some_and(|run| run.end.is_some()) || Instant::now() >= limit {
+            return run.ok_or("sacct does not show the job".into());
+        }
+        std::thread::sleep(PAUSE);
+    }
+}
+
+pub fn write(slurm: &Commands, job: u32, note: &Note) -> Result<(), String> {
+    let run = latest_run(slurm, &job.to_string(), job)?;
+    if run.note().is_some_and(|other_nodes| rank(&other_nodes) >= rank(note)) {
+        return Ok(());
+    }
+    let (field, old) = field_for_the_note(&run).ok_or("both comments are taken")?;
+    let id = Some(&run.output.id).filter(|id| is_job_id(id)).ok_or("sacct gives a strange id")?;
+    let (job, comment) = (format!("jobid={id}"), format!("{field}={}", note.added_to(old)));
+    slurm.run("sacctmgr", &["--immediate", "modify", "job", "where", &job, "set", &comment])?;
+    Ok(())
+}
+
+/// Of several nodes' notes, the one with the retry stays, and then the one with the largest size.
+fn rank(note: &Note) -> (bool, Option<u64>) {
+    (note.retry.as_ref().is_some_and(|it| it.starts_with("--")), note.estimate_mb)
+}
+
+/// sacctmgr can only replace a whole comment, and it changes quotes and backslashes on the way.
+fn field_for_the_note(run: &Run) -> Option<(&'static str, &str)> {
+    let survives = |text: &str| !text.contains(['"', '\'', '\\', '\n', '\u{fffd}']);
+    let admins = &run.admin_comment;
+    let is_free = admins.is_empty() || (Note::find(admins).is_some() && survives(admins));
+    if survives(&run.system_comment) {
+        Some(("SystemComment", &run.system_comment))
+    } else {
+        is_free.then_some(("AdminComment", admins))
+    }
+}

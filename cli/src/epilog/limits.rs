@@ -1,0 +1,147 @@
+//! How far a job's memory can grow. Slurm accepts a size above its limits, and the job then waits for ever.
+
+use crate::slurm::controller::{Job, Record};
+use crate::slurm::{Commands, megabytes};
+
+/// Memory in MiB, and CPUs.
+#[derive(Clone, Copy, Debug)]
+struct Amount {
+    mb: u64,
+    cpus: u64,
+}
+
+/// A limit, with what the job had of it.
+struct Bound {
+    had: Amount,
+    most_mb: Option<u64>,
+    most_cpus: Option<u64>,
+}
+
+/// The records that hold a job's limits.
+pub struct Limits {
+    partition: Record,
+    nodes: Vec<Record>,
+    associations_and_qos: Vec<Record>,
+}
+
+impl Limits {
+    /// Whole lists are asked for, so that no name of the user's choice becomes an argument.
+    pub fn ask(slurm: &Commands, job: &Job) -> Result<Self, String> {
+        let show = |what: &[&str]| {
+            let arguments = [&["--all", "--oneliner", "show"], what].concat();
+            slurm.run("scontrol", &arguments).map(|text| Record::of_lines(&text))
+        };
+        let is_its = |it: &Record| it.get("PartitionName") == job.fields.get("Partition");
+        let partition = show(&["partition"])?.into_iter().find(is_its);
+        let nodes = super::variable("SLURM_JOB_NODELIST").ok_or("Slurm gives no list of nodes")?;
+        let user = format!("users={}", super::variable("SLURM_JOB_USER").unwrap_or_default());
+        Ok(Self {
+            partition: partition.ok_or("scontrol does not show the job's partition")?,
+            nodes: show(&["node", &nodes])?,
+            associations_and_qos: show(&["assoc_mgr", "flags=assoc,qos", &user])?,
+        })
+    }
+
+    /// The most that `asked_mb`, the value of the job's option, can become. The job then still fits the
+    /// nodes that it had. On this one it had `allocated_mb`.
+    pub fn most_mb(&self, job: &Job, asked_mb: u64, allocated_mb: u64) -> u64 {
+        let per_cpu = self.partition.number("MaxMemPerCPU").filter(|&mb| mb > 0);
+        let mut most = u64::MAX;
+        for Bound { had, most_mb, most_cpus } in self.bounds(job, allocated_mb) {
+            // Above MaxMemPerCPU, Slurm multiplies the job's CPUs.
+            let by_cpus = per_cpu
+                .zip(most_cpus)
+                .map(|(mb, cpus)| mb.saturating_mul(cpus - cpus % had.cpus.max(1)));
+            // A limit below what the job had is overruled by another.
+            for mb in most_mb.into_iter().chain(by_cpus).filter(|&mb| mb >= had.mb) {
+                most = most.min(mb.saturating_mul(asked_mb) / had.mb.max(1));
+            }
+        }
+        most
+    }
+
+    fn bounds(&self, job: &Job, allocated_mb: u64) -> Vec<Bound> {
+        let (fields, partition) = (&job.fields, &self.partition);
+        let nodes = self.nodes.len().max(1) as u64;
+        let cpus = fields.number("NumCPUs").unwrap_or(1);
+        let on_a_node = Amount {
+            mb: fields.all("Mem").filter_map(megabytes).fold(allocated_mb, u64::max),
+            cpus: cpus.div_ceil(nodes),
+        };
+        let in_all = Amount { mb: on_a_node.mb.saturating_mul(nodes), cpus };
+
+        let mut bounds = vec![Bound {
+            had: on_a_node,
+            most_mb: partition.number("MaxMemPerNode"),
+            most_cpus: partition.number("MaxCPUsPerNode"),
+        }];
+        for node in &self.nodes {
+            let kept_mb = node.number("MemSpecLimit").unwrap_or(0);
+            bounds.push(Bound {
+                had: on_a_node,
+                most_mb: node.number("RealMemory").map(|mb| mb.saturating_sub(kept_mb)),
+                most_cpus: node.number("CPUEfctv").or(node.number("CPUTot")),
+            });
+        }
+        for record in self.associations_and_qos.iter().filter(|it| self.applies(it, job)) {
+            for key in ["MaxTRESPN", "MaxTRESPJ", "MaxTRESPU", "MaxTRESPA", "GrpTRES"] {
+                let had = if key == "MaxTRESPN" { on_a_node } else { in_all };
+                let bound =
+                    |list| Bound { had, most_mb: tres(list, "mem"), most_cpus: tres(list, "cpu") };
+                bounds.extend(record.all(key).map(bound));
+            }
+        }
+        bounds
+    }
+
+    fn applies(&self, record: &Record, job: &Job) -> bool {
+        // Such as `alice(1000)`.
+        let name = |key| record.get(key).and_then(|it| it.split('(').next());
+        if let Some(qos) = name("QOS") {
+            return [job.fields.get("QOS"), self.partition.get("QoS")].contains(&Some(qos));
+        }
+        record.get("ClusterName").is_some()
+            && record.get("Account") == job.fields.get("Account")
+            && name("UserName").is_none_or(|user| user == job.user())
+            && record.get("Partition").is_none_or(|it| Some(it) == job.fields.get("Partition"))
+    }
+}
+
+/// From a list such as `cpu=N(4),mem=200(100)`, in which `N` is no limit and the usage is in brackets.
+fn tres(list: &str, kind: &str) -> Option<u64> {
+    let value = list.split(',').find_map(|it| it.strip_prefix(kind)?.strip_prefix('='))?;
+    value.split('(').next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// For a job with --mem-per-cpu=50, and 2 CPUs on each of two nodes.
+    fn most_mb(partition: &str, node: &str, others: &str) -> u64 {
+        let job = "JobId=1 JobName=a\n   UserId=alice(1000) Account=lab QOS=normal Partition=p NumCPUs=4 Mem=100";
+        let limits = Limits {
+            partition: Record::of_lines(&format!("PartitionName=p QoS=ps {partition}")).remove(0),
+            nodes: Record::of_lines(&format!("RealMemory=8000 CPUTot=64\n{node} RealMemory=4000")),
+            associations_and_qos: Record::of_lines(others),
+        };
+        limits.most_mb(&Job::parse(job).unwrap(), 50, 100)
+    }
+
+    #[test]
+    fn the_lowest_limit_that_applies_counts() {
+        assert_eq!(most_mb("MaxMemPerNode=UNLIMITED", "MemSpecLimit=1000", ""), 1500);
+        assert_eq!(most_mb("MaxMemPerNode=300", "", ""), 150);
+        assert_eq!(most_mb("MaxMemPerCPU=60", "CPUTot=5", ""), 120);
+        assert_eq!(most_mb("MaxMemPerCPU=60", "", "QOS=ps(2) MaxTRESPU=cpu=6(4),mem=N(200)"), 60);
+        assert_eq!(
+            most_mb("", "", "QOS=normal(1) MaxTRESPJ=mem=800\nQOS=other(3) MaxTRESPJ=mem=400"),
+            200
+        );
+        assert_eq!(most_mb("", "", "QOS=normal(1) MaxTRESPN=mem=800 GrpTRES=mem=150(0)"), 400);
+        let association =
+            "ClusterName=c Account=lab UserName=alice(1000) Partition= MaxTRESPJ=mem=400";
+        assert_eq!(most_mb("", "", association), 100);
+        assert_eq!(most_mb("", "", &association.replace("=lab", "=other")), 2000);
+    }
+}

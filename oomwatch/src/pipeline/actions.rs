@@ -1,0 +1,67 @@
+//! What follows a kill besides its report: the handoff to the epilog, and the stop.
+
+use super::Pipeline;
+use crate::context::Context;
+use crate::handoff::Handoff;
+use crate::log;
+use crate::stop::Stop;
+use oomreport::{Line, Victim};
+use std::process::Child;
+
+#[derive(Debug, Default)]
+pub(super) struct Actions {
+    handoff: Option<Handoff>,
+    is_handed_off: bool,
+    stop: Stop,
+}
+
+impl Actions {
+    /// The first victim with a size speaks for the step, as it does in the report.
+    pub(super) fn note(&mut self, victim: &Victim, context: &Context) {
+        let has_more =
+            |old: &Handoff| old.suggested_kb.is_none() && victim.record.suggested_mem_kb.is_some();
+        if context.site.has_epilog && self.handoff.as_ref().is_none_or(has_more) {
+            self.handoff = Some(Handoff::new(victim, context));
+            self.is_handed_off = false;
+        }
+    }
+}
+
+/// Why `--oom-retry` cannot work for this job, as far as that is known without asking Slurm.
+pub(super) fn no_retry(Context { step, request, site, .. }: &Context) -> Option<Line> {
+    let reason = match (site.has_epilog, request.component) {
+        (false, _) => "this site has not switched it on",
+        (true, Some(_)) => "it does not work for heterogeneous jobs",
+        (true, None) => return None,
+    };
+    (step.is_batch() && request.options.retries > 0).then(|| Line::no_retry(reason))
+}
+
+impl Pipeline {
+    /// Call it after each scan.
+    pub(super) fn act(&mut self, has_first_victim: bool) {
+        let (actions, context) = (&mut self.actions, &self.context);
+        if self.sinks.has_victims() && Stop::is_wanted(context) {
+            actions.stop.kill_the_tasks(context);
+            if has_first_victim {
+                self.sinks.user.add_line(Stop::line(context));
+            }
+        }
+        if let Some(handoff) = actions.handoff.as_ref().filter(|_| !actions.is_handed_off) {
+            actions.is_handed_off = true;
+            if let Err(error) = handoff.leave(context) {
+                log::info(&format!("cannot leave a file for the epilog: {error}"));
+            }
+        }
+    }
+
+    /// Whether a stopped step still runs on other nodes.
+    pub fn must_stop_other_nodes(&self) -> bool {
+        self.actions.stop == Stop::Here
+    }
+
+    /// Call it when the report is out. Returns the command that does it.
+    pub fn stop_other_nodes(&mut self) -> Option<Child> {
+        self.actions.stop.reach_the_other_nodes(&self.context)
+    }
+}

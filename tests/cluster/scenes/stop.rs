@@ -1,0 +1,67 @@
+//! `--oom-action`, and what `--oom-retry` does at a site without the epilog.
+
+/// Task 1 is gone before task 0 loses a child, so Slurm's own check misses the kill.
+const HANGS: &str = "hangs='[ $SLURM_PROCID = 1 ] && exit; sleep 1; hog 400; sleep 1000'";
+
+scene!(
+    a_step_that_would_hang_ends_and_fails,
+    format!("{HANGS}; srun -n2 --mem=60 --oom-action=stop sh -c \"$hangs\""),
+    |run| {
+        assert_ne!(run.names_tasks(&[0]).status, 0);
+        run.says("such as --mem=")
+            .says("The step is stopped now, because of --oom-action=stop.")
+            .lacks("may hang");
+    }
+);
+
+scene!(
+    it_ends_on_every_node,
+    "two() { srun -p two -N2 --mem=60 --oom-action=stop sh -c \"[ \\$SLURM_PROCID = 1 ] && $1; sleep 1000\" || echo failed; }
+     two 'hog 400'; library_alone; two 'exec hog 400'",
+    |run| {
+        assert_eq!(run.stdout, "failed\nfailed\n");
+        assert_eq!(run.stderr.matches("reached its limit of 60M of host memory on node2").count(), 2);
+    }
+);
+
+scene!(
+    the_site_sets_the_default_and_the_user_overrules_it,
+    "plugin action=stop; batch --mem=60 --wrap 'hog 400; sleep 1000'
+     srun --mem=60 --oom-action=continue sh -c 'hog 400; sleep 1; echo it goes on'",
+    |run| {
+        run.prints("it goes on").says("The job is stopped now, because of this site's default.");
+        assert_eq!((run.stderr.matches("is stopped").count(), run.victims.len()), (1, 2));
+    }
+);
+
+scene!(
+    only_a_kill_for_memory_in_that_step_stops_it,
+    "batch -n2 --mem=100 --oom-action=stop --wrap \"
+         srun -n1 --overlap sh -c 'sleep 9 & kill -9 \\$!; touch up; until [ -e over ]; do sleep 0.2; done; echo the other lives' &
+         until [ -e up ]; do sleep 0.2; done
+         srun -n1 --overlap sh -c 'hog 400; sleep 1000'; touch over; wait; echo so does the script\"",
+    |run| {
+        assert_eq!(run.stdout, "the other lives\nso does the script\n");
+        assert_eq!(run.stderr.matches("is stopped").count(), 1);
+    }
+);
+
+scene!(
+    it_needs_no_cgroup_of_slurms,
+    "reconfigure ProctrackType=proctrack/linuxproc TaskPlugin=task/none JobAcctGatherType=jobacct_gather/none
+     srun -n2 --oom-action=stop sh -c '[ $SLURM_PROCID = 1 ] && exec sleep 1000
+         echo $$ >pid; until [ -e limited ]; do sleep 0.1; done; exec hog 400' &
+     await test -s pid; limit $(<pid) 30M; touch limited; wait $!",
+    |run| assert_ne!(run.says("The step is stopped now").status, 0)
+);
+
+scene!(
+    a_user_hears_at_once_that_there_is_no_retry,
+    "batch --oom-retry --wrap true; salloc -Q --oom-retry=1 true
+     for bad in --oom-action=halt --oom-retry=11 '--oom-retry=1;id'; do sbatch $bad --wrap=true || echo refused; done",
+    |run| {
+        run.says("will not run this job again: this site has not switched it on.");
+        run.says("Only a job from sbatch can run again").says("an N from 0 to 10").says("or --oom-action=stop");
+        assert_eq!(run.stdout, "refused\nrefused\nrefused\n");
+    }
+);

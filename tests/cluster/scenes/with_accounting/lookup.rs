@@ -1,0 +1,35 @@
+//! The note in sacct, and `oom-detect job`.
+
+scene!(
+    a_job_is_explained_from_the_best_that_is_left,
+    seconds = 400,
+    "accounting; plugin epilog record=/dev/null/none
+     submit --mem=60 -o 'my %j.log' --wrap 'hog 90'; drain_queue; lookup $job.batch
+     rm my*.log; WHO=bob lookup $job; lookup --json $job
+     no_plugin; submit --mem=60 -o /dev/null --wrap 'hog 90'; drain_queue; lookup $job
+     submit -o /dev/null --wrap true; quiet=$job; submit --wrap true; drain_queue; lookup $quiet,$job
+     lookup 999999 || echo unknown",
+    |run| {
+        run.prints("From the report in /scene/work/my ").prints("\n  oom-detect: Job ");
+        run.prints("From the note in Slurm's accounting:\n  The job reached its limit of 60M on node1.\n  Try --mem=");
+        run.prints(r#""oom":true,"cause":"job_limit","more_memory_helps":true,"suggested_mem_mb":1"#);
+        run.prints("From the states in Slurm's accounting:\n").prints(".batch ended OUT_OF_MEMORY.");
+        run.prints("(COMPLETED): cannot tell: ").prints("(COMPLETED): no kill for memory: ");
+        run.prints("Job 999999: cannot tell").prints("\nunknown\n");
+    }
+);
+
+scene!(
+    the_note_keeps_what_another_tool_wrote,
+    seconds = 400,
+    r#"accounting; watch_the_epilog
+     for theirs in 'bb: ok (1)' '{"a":1}'; do
+         pause_at --helpformat; submit --mem=60 --wrap 'hog 90'; await_pause
+         await eval '[[ $(sacct -nX -j $job) ]]'
+         mariadb slurm_acct_db -e "update guest_job_table set system_comment='$theirs' where id_job=$job"
+         resume; drain_queue; notes
+     done"#,
+    |run| run
+        .prints("bb: ok (1) oom-detect(cause=job_limit limit=60M ")
+        .prints("\n{\"a\":1}|oom-detect(cause=")
+);

@@ -1,0 +1,129 @@
+//! `sbatch --oom-retry`.
+
+const AGAIN: &[&str] = &["REQUEUED", "COMPLETED"];
+
+scene!(
+    a_hanging_pool_and_a_large_array_complete_by_themselves,
+    seconds = 600,
+    "accounting
+     python_script pool.py 1 'import multiprocessing
+def work(mib): block = bytearray(b\"x\") * (mib << 20); time.sleep(3)
+print(\"starts\", flush=True); multiprocessing.get_context(\"fork\").Pool(3).map(work, [50] * 3); print(\"pool done\")'
+     python_script large.py 1 'fill(350); print(\"array done\")'; python3 -c 'import multiprocessing.pool'
+     submit --mem=100 --oom-retry --wrap 'python3 pool.py'; runs pool; tail slurm-$job.out*; notes; lookup $job
+     submit --mem=100 --oom-retry -o out -e err --wrap 'python3 large.py'; runs large; tail out* err*",
+    |run| {
+        run.ran("pool", AGAIN).ran("large", AGAIN).prints("pool done").prints("array done");
+        run.prints(".run1 <==\n").prints("so --oom-retry runs it again, with --mem=");
+        run.prints("This is run 2. Run 1 ran out of memory").prints("The earlier output is in err.job");
+        run.prints("oom-detect(cause=job_limit limit=100M node=node1 more_memory_helps=yes estimate=");
+        run.prints("(COMPLETED): a process was killed for memory in run 1 of 2. From the report in ");
+        assert_eq!(run.runs("large")[1].1 << 10, run.records.last().unwrap()["suggested_mem_kb"]);
+    }
+);
+
+scene!(
+    only_the_elements_that_need_more_run_again,
+    seconds = 400,
+    "accounting; python_script six.py 1 'if os.environ[\"SLURM_ARRAY_TASK_ID\"] in \"26\": fill(130)'
+     submit --mem=100 --oom-retry --array=1-6 --wrap 'python3 six.py'
+     for n in {1..6}; do runs e$n ${job}_$n; done; lookup --json $job | jq -r '\"\\(.job) \\(.oom)\"' | sort | cut -d_ -f2 | paste -sd,",
+    |run| {
+        // The last element's raw id is the array's.
+        for element in 1..=6 {
+            run.ran(&format!("e{element}"), if matches!(element, 2 | 6) { AGAIN } else { &["COMPLETED"] });
+        }
+        run.prints("1 false,2 true,3 false,4 false,5 false,6 true\n");
+    }
+);
+
+scene!(
+    a_job_without_a_kill_runs_once_and_its_epilog_asks_nothing,
+    seconds = 300,
+    "accounting; watch_the_epilog
+     submit --oom-retry --wrap 'exit 3'; runs fails
+     submit --oom-retry --wrap 'kill -9 $$'; runs killed; lookup --json $job; cat calls slurm-*.out* >&2",
+    |run| {
+        assert_eq!(run.ran("fails", &["FAILED"]).ran("killed", &["FAILED"]).stderr, "");
+        run.prints(r#""oom":false,"cause":null"#);
+    }
+);
+
+scene!(
+    two_nodes_with_a_kill_on_each_retry_once,
+    seconds = 400,
+    "accounting; watch_the_epilog
+     submit -p two -N2 --mem=60 --oom-retry --wrap '
+         srun -N1 -n1 -w node1 hog 90 & srun -N1 -n1 -w node2 hog 90 & wait'
+     runs both; notes; cat slurm-$job.out.*; grep -E 'requeue|update' calls",
+    |run| {
+        assert_eq!(run.ran("both", AGAIN).victims.len(), 2);
+        run.prints("memory on node1")
+            .prints("memory on node2")
+            .prints("alice scontrol update JobId=");
+        assert_eq!(run.stdout.matches("oom-detect(").count(), 1);
+        assert!(!run.stdout.contains("root scontrol"));
+    }
+);
+
+scene!(
+    the_job_keeps_its_option,
+    seconds = 400,
+    "accounting; says='hog 90; echo per cpu $SLURM_MEM_PER_CPU, gpu $SLURM_MEM_PER_GPU, node $SLURM_MEM_PER_NODE.'
+     submit -c2 --mem-per-cpu=30 --oom-retry --open-mode=append -o cpu --wrap \"$says\"; cpu=$job
+     submit --gpus=2 --mem-per-gpu=30 --oom-retry -o gpu --wrap \"$says\"
+     runs gpu; runs cpu $cpu; cat cpu gpu gpu.*; ls cpu*",
+    |run| {
+        let size = |option| {
+            let (_, rest) = run.stdout.split_once(&format!("again, with --mem-per-{option}=")).unwrap();
+            rest.split('M').next().unwrap()
+        };
+        run.ran("cpu", AGAIN).ran("gpu", AGAIN).prints(&format!("per cpu {}, gpu , node .", size("cpu")));
+        assert!(run.prints(&format!("gpu {},", size("gpu"))).stdout.ends_with("\ncpu\n"));
+    }
+);
+
+scene!(
+    a_partition_and_a_qos_bound_the_size,
+    seconds = 400,
+    "accounting; scontrol create PartitionName=small Nodes=node1 MaxMemPerNode=80; undo scontrol delete PartitionName=small
+     sacctmgr -i add qos tight MaxTRESPerJob=mem=70 >/dev/null; sacctmgr -i modify user alice set qos+=tight >/dev/null
+     submit -p small --mem=60 --oom-retry --wrap 'hog 400'; small=$job
+     submit --qos=tight --mem=60 --oom-retry --wrap 'hog 400'
+     runs qos; runs partition $small; tail -qn1 slurm-*.out",
+    |run| {
+        assert_eq!(run.runs("partition"), [("REQUEUED", 60), ("OUT_OF_MEMORY", 80)]);
+        assert_eq!(run.runs("qos"), [("REQUEUED", 60), ("OUT_OF_MEMORY", 70)]);
+        assert_eq!(run.stdout.matches("it already has all the memory that it can get here.").count(), 2);
+    }
+);
+
+scene!(
+    it_stops_and_says_why,
+    seconds = 400,
+    "accounting
+     submit -n2 --mem=100 --oom-retry -o step --wrap 'srun -n1 --mem=40 hog 60'; step=$job
+     submit --mem=60 --oom-retry --no-requeue -o once --wrap 'sleep 5; hog 90'; once=$job
+     submit --mem=20 --oom-retry=1 -o last --wrap 'hog 150; hog 700'
+     runs last; runs step $step; runs once $once; notes; head -n1 once; tail -qn1 step once last",
+    |run| {
+        run.ran("last", &["REQUEUED", "OUT_OF_MEMORY"])
+            .prints(" retry=last_try)")
+            .prints("that was its last try.\n");
+        run.ran("once", &["OUT_OF_MEMORY"])
+            .prints("the job cannot be requeued. Submit it with --requeue.");
+        assert_eq!(run.prints("the limit was set by srun's own option").runs("step").len(), 1);
+    }
+);
+
+scene!(
+    a_requeue_for_another_reason_uses_up_no_try,
+    seconds = 400,
+    "accounting
+     submit --mem=60 --oom-retry=1 --wrap '[ \"$SLURM_RESTART_COUNT\" ] || { scontrol requeue $SLURM_JOB_ID; sleep 100; }; hog 90'
+     runs job; cat slurm-$job.out*",
+    |run| {
+        run.ran("job", &["REQUEUED", "REQUEUED", "COMPLETED"]).prints("This is run 3. Run 2 ran out");
+        assert_eq!(run.stdout.matches("This is run").count(), 1);
+    }
+);
