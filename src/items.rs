@@ -45,7 +45,6 @@ pub fn request(spank: &Spank, step: &Step, has_cgroup: bool) -> Request {
         has_cgroup,
         has_other_nodes: step.is_srun()
             && (request.component.is_some() || spank.node_count().is_some_and(|count| count > 1)),
-        restarts: spank.restart_count().filter(|_| step.is_batch()).unwrap_or(request.restarts),
         ..request
     }
 }

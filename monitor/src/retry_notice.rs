@@ -16,36 +16,40 @@ use std::process::Stdio;
 
 /// Call it only at a site that has the epilog. The worker stays idle if there can be nothing to say.
 pub fn start(
-    worker: &mut Worker<Vec<Line>>,
+    worker: &mut Worker<Option<Line>>,
     step: &Step,
     request: &Request,
     stderr: Option<BorrowedFd<'_>>,
 ) {
-    let (wants_retry, restarts) = (request.options.retries > 0, request.restarts);
-    if !step.is_batch() || request.component.is_some() || (!wants_retry && restarts == 0) {
+    if !step.is_batch() || request.component.is_some() || request.options.retries == 0 {
         return;
     }
     let step = step.clone();
     let stderr = stderr.map(|it| format!("/proc/self/fd/{}", it.as_raw_fd()));
-    let ask = move || {
-        if restarts > 0 {
-            return Vec::from_iter(
-                stderr.and_then(|it| reason_for_this_run(&step, restarts, it.as_ref())),
-            );
-        }
-        let reason = "the job cannot be requeued. Submit it with --requeue";
-        Vec::from_iter(forbids_requeue(&step).then(|| Line::no_retry(reason)))
+    let ask = move || match requeue_flag_and_restarts(&step)? {
+        (0, _) => Some(Line::no_retry("the job cannot be requeued. Submit it with --requeue")),
+        (_, 0) => None,
+        (_, restarts) => reason_for_this_run(&step, restarts, stderr?.as_ref()),
     };
     worker.start(ask, WithoutThread::GiveUp);
 }
 
-/// Slurm does not put that in the job's environment.
-fn forbids_requeue(step: &Step) -> bool {
+/// Slurm gives a plugin neither: `S_SLURM_RESTART_COUNT` is always 0.
+fn requeue_flag_and_restarts(step: &Step) -> Option<(u32, u32)> {
     let mut squeue = step.slurm_command("squeue");
-    squeue.args(["--noheader", "--Format=JobID,Requeue", &format!("--jobs={}", step.job)]);
-    let output = squeue.stdout(Stdio::piped()).output().map(|it| it.stdout).unwrap_or_default();
-    let is_ours_and_off = |line: &str| line.split_whitespace().eq([&step.job.to_string(), "0"]);
-    String::from_utf8_lossy(&output).lines().any(is_ours_and_off)
+    squeue.args([
+        "--noheader",
+        "--Format=JobID,Requeue,RestartCnt",
+        &format!("--jobs={}", step.job),
+    ]);
+    let output = squeue.stdout(Stdio::piped()).output().ok()?.stdout;
+    // One element's id also stands for its whole array.
+    String::from_utf8_lossy(&output).lines().find_map(|line| {
+        match line.split_whitespace().map_while(|word| word.parse().ok()).collect::<Vec<_>>()[..] {
+            [job, may_requeue, restarts] if job == step.job => Some((may_requeue, restarts)),
+            _ => None,
+        }
+    })
 }
 
 /// Only a retry keeps the output under that name. Slurm also requeues for other reasons.

@@ -34,7 +34,7 @@ struct Monitor<'a> {
     slurm_version: u32,
     device_socket: Option<PathBuf>,
     has_epilog: bool,
-    retry_notice: Worker<Vec<Line>>,
+    retry_notice: Worker<Option<Line>>,
     stop_deadline: Option<Instant>,
     pipeline: Pipeline,
     checkpoint: CheckpointFile,
@@ -192,7 +192,7 @@ impl<'a> Monitor<'a> {
     }
 
     fn deliver(&mut self) {
-        for line in self.retry_notice.take_result().unwrap_or_default() {
+        if let Some(line) = self.retry_notice.take_result().flatten() {
             self.pipeline.sinks.user.add_line(line);
         }
         self.pipeline.sinks.send();
@@ -229,7 +229,10 @@ impl<'a> Monitor<'a> {
 
     /// Breaks when the monitor's work is over.
     fn answer(&mut self) -> ControlFlow<()> {
-        let status = self.request.as_ref().map(|it| it.status(&self.pipeline, &self.stderr));
+        let status = self
+            .request
+            .as_ref()
+            .map(|it| it.status(&self.pipeline, &self.stderr, self.retry_notice.is_busy()));
         self.request_deadline = None;
         if let Some(Status::Pending(until)) = status {
             self.request_deadline = Some(until);

@@ -75,7 +75,7 @@ impl SyncRequest {
         }
     }
 
-    pub fn status(&self, pipeline: &Pipeline, stderr: &Stderr) -> Status {
+    pub fn status(&self, pipeline: &Pipeline, stderr: &Stderr, awaits_a_line: bool) -> Status {
         let now = Instant::now();
         if pipeline.requested_scan().is_some() {
             return Status::Pending(now);
@@ -88,6 +88,7 @@ impl SyncRequest {
         let last_chance = sinks.devices.as_ref().and_then(|devices| devices.last_chance());
         let is_recording = sinks.recorder.as_ref().is_some_and(|it| it.busy_signal().is_some());
         let has_work = last_chance.is_some()
+            || (awaits_a_line && self.kind == SyncKind::Flush)
             || sinks.user.has_lines()
             || stderr.busy_since().is_some()
             || (is_recording && self.kind == SyncKind::Stop);

@@ -30,7 +30,7 @@ pub struct Handoff {
     /// The N of `--oom-retry`, or 0.
     pub retries: u8,
     /// How often the job had been requeued before this run.
-    pub restarts: u32,
+    pub restarts: Option<u32>,
     /// The job has `--open-mode=append`.
     pub appends: bool,
     /// The folder of Slurm's commands. An Epilog has no `PATH`.
@@ -108,7 +108,7 @@ impl Handoff {
             allocated_kb: number("allocated_kb"),
             asked_mb: number("asked_mb"),
             retries: number("retries")?.try_into().ok()?,
-            restarts: number("restarts")?.try_into().ok()?,
+            restarts: number("restarts").and_then(|count| count.try_into().ok()),
             appends: flag("appends")?,
             commands: values.get("commands").map(PathBuf::from),
         })
@@ -130,7 +130,7 @@ impl Display for Handoff {
             ("allocated_kb", text(self.allocated_kb)),
             ("asked_mb", text(self.asked_mb)),
             ("retries", text(Some(self.retries))),
-            ("restarts", text(Some(self.restarts))),
+            ("restarts", text(self.restarts)),
             ("commands", text(self.commands.as_deref().map(Path::display))),
             ("appends", text(Some(self.appends))),
         ];
@@ -155,7 +155,7 @@ mod tests {
             allocated_kb: Some(4),
             asked_mb: Some(5),
             retries: 6,
-            restarts: 7,
+            restarts: Some(7),
             appends: true,
             commands: Some("/opt/slurm/bin".into()),
         };

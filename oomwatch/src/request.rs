@@ -23,8 +23,8 @@ pub struct Request {
     /// In seconds since 1970.
     pub end_time: Option<u64>,
     pub options: Options,
-    /// How often the job has been requeued. For a batch step this is Slurm's own word.
-    pub restarts: u32,
+    /// How often the job has been requeued. A batch step gets that only after the hooks have run.
+    pub restarts: Option<u32>,
     /// The job has `--open-mode=append`.
     pub appends: bool,
     /// The step may run on other nodes too.
@@ -100,7 +100,9 @@ impl Request {
                 None => Array::None,
             },
             end_time: whole.number("SLURM_JOB_END_TIME"),
-            restarts: whole.text("SLURM_RESTART_COUNT").and_then(|it| it.parse().ok()).unwrap_or(0),
+            restarts: step.is_srun().then(|| {
+                whole.text("SLURM_RESTART_COUNT").and_then(|it| it.parse().ok()).unwrap_or(0)
+            }),
             appends: whole.text("SLURM_OPEN_MODE").is_some_and(|mode| mode == "a"),
             ..Self::default()
         }

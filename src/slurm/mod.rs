@@ -58,7 +58,6 @@ items! {
     job_id: S_JOB_ID as u32,
     step_id: S_JOB_STEPID as u32,
     node_count: S_JOB_NNODES as u32,
-    restart_count: S_SLURM_RESTART_COUNT as u32,
     local_task_count: S_JOB_LOCAL_TASK_COUNT as u32,
     job_memory_mb: S_JOB_ALLOC_MEM as u64,
     array_job_id: S_JOB_ARRAY_ID as u32,

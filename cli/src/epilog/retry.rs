@@ -44,7 +44,8 @@ pub fn run(slurm: &Commands, raw_id: u32, handoff: &Handoff) -> Outcome {
     if job.fields.get("BatchFlag") == Some("0") {
         return Outcome::NotRequeueable;
     }
-    let restarts = handoff.restarts.min(job.restarts());
+    // A batch step does not know the count. Its node usually has the first turn.
+    let restarts = handoff.restarts.unwrap_or(u32::MAX).min(job.restarts());
     let output = KeptOutput::new(job.output(), restarts + 1, handoff);
     let mut retry = Retry { slurm, handoff, job, restarts, output };
     let (Ok(outcome) | Err(outcome)) = retry.attempt();
@@ -188,7 +189,7 @@ impl Retry<'_> {
                 Err(Outcome::Ended)
             }
             Ok(_) => Ok(true),
-            Err(_) if self.is_requeued() => Ok(false),
+            Err(error) if self.is_requeued() || error.contains("is pending") => Ok(false),
             Err(error) => {
                 self.output.move_back();
                 Err(failure(self.job.raw_id, &error))

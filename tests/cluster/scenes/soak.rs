@@ -7,11 +7,14 @@ scene!(
     |run| run.names_tasks(&[300])
 );
 
+// In so long a storm the kernel sometimes takes a second victim, with or without a plugin. That is then
+// one of the sleepers, and the storm goes on. `harm` counts second victims.
 scene!(
     ten_thousand_kills_in_a_step,
     seconds = 7200,
     "echo 0 >/proc/sys/vm/oom_dump_tasks; undo 'echo 1 >/proc/sys/vm/oom_dump_tasks'
-     srun -n2 --mem=40 bash -c '((SLURM_PROCID)) || head -c 24M /dev/zero >/dev/shm/ballast
+     srun -n2 --mem=40 bash -c 'for n in 1 2; do while :; do choom -n 900 sleep 9999; done &>/dev/null & done
+         ((SLURM_PROCID)) || head -c 24M /dev/zero >/dev/shm/ballast
          hog-storm 5000'",
     |run| {
         assert!(run.victims.len() >= 10_000 && run.stderr.lines().count() < 60);

@@ -12,7 +12,7 @@ scene!(
          await test -e waits; as alice scancel $job; runs running; tail -n1 running
          pause_at update; dies; await_pause; as alice scancel $job; resume; runs between
          dies; await grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; runs waiting
-         grep -l 'This is run' slurm-*.out >&2"
+         grep -l 'This is run' slurm-*.out* >&2"
     ),
     |run| {
         run.ran("running", &["CANCELLED"]).prints("it was cancelled, or Slurm ended it.");
