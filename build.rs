@@ -69,7 +69,7 @@ fn generate_bindings() {
     let builder = bindgen::builder()
         .header("spank.h")
         .clang_args(variable("SLURM_INCLUDE_DIR").map(|folder| format!("-I{folder}")))
-        .allowlist_function("spank_(remote|get_item|getenv|option_register)")
+        .allowlist_function("spank_(remote|get_item|getenv|setenv|option_register)")
         .allowlist_function("slurm_(error|info|verbose|spank_log)")
         // The list of errors differs in every release, and only success matters here.
         .blocklist_type("spank_err_t|slurm_err_t")

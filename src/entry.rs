@@ -1,7 +1,7 @@
 //! What the library exports. Outside slurmstepd, it only adds its options.
 
 use crate::slurm::{SLURM_VERSION, Spank, log, spank_t};
-use crate::{options, session};
+use crate::{options, retried_job, session};
 use oomwatch::threads::survive;
 use std::ffi::{CStr, c_char, c_int};
 
@@ -44,6 +44,19 @@ unsafe extern "C" fn slurm_spank_init(
         let argument = |index| unsafe { CStr::from_ptr(*argv.add(index)) }.to_bytes().to_vec();
         session::init(spank, (0..count).map(argument).collect());
     })
+}
+
+/// This runs in the task's own process, just before its exec.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn slurm_spank_task_init(
+    handle: spank_t,
+    _: c_int,
+    _: *const *const c_char,
+) -> c_int {
+    // SAFETY: Slurm passed the handle to this hook.
+    let spank = unsafe { Spank::new(handle) };
+    survive(|| _ = retried_job::correct_memory_per_gpu(&spank));
+    0
 }
 
 #[unsafe(no_mangle)]

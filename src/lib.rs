@@ -14,6 +14,7 @@ mod items;
 mod libjob;
 #[allow(unsafe_code)]
 mod options;
+mod retried_job;
 mod session;
 #[allow(unsafe_code)]
 mod slurm;

@@ -53,10 +53,8 @@ unsafe extern "C" fn on_action(_: c_int, value: *const c_char, is_remote: c_int)
 unsafe extern "C" fn on_retry(_: c_int, value: *const c_char, is_remote: c_int) -> c_int {
     let set = |options: &mut Options, value: &[u8]| {
         options.retries = options::retries(value).ok_or(options::RETRY_FORM)?;
-        if is_remote == 0 && options.retries > 0 && submits_no_batch_job() {
-            log::error(
-                "--oom-retry only stops the step here. Only a job from sbatch can run again.",
-            );
+        if is_remote == 0 && options.retries > 0 {
+            prepare_a_retry();
         }
         Ok(())
     };
@@ -64,11 +62,17 @@ unsafe extern "C" fn on_retry(_: c_int, value: *const c_char, is_remote: c_int) 
     unsafe { accept(value, is_remote, set) }
 }
 
-/// An srun inside a job inherits that job's options.
-fn submits_no_batch_job() -> bool {
+fn prepare_a_retry() {
     let program = std::env::current_exe().unwrap_or_default();
-    program.ends_with("salloc")
-        || (program.ends_with("srun") && std::env::var_os("SLURM_JOB_ID").is_none())
+    // An srun inside a job inherits that job's options.
+    let is_a_lone_srun = program.ends_with("srun") && std::env::var_os("SLURM_JOB_ID").is_none();
+    if program.ends_with("salloc") || is_a_lone_srun {
+        log::error("--oom-retry only stops the step here. Only a job from sbatch can run again.");
+    } else if program.ends_with("sbatch") {
+        // A retry must know the job's own mode, and this is that of the job that submits it.
+        // SAFETY: sbatch has one thread while it reads its options.
+        unsafe { std::env::remove_var("SLURM_OPEN_MODE") };
+    }
 }
 
 /// A bad value is refused at submission, with the right form. In slurmstepd a refusal could fail the step.

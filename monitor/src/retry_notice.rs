@@ -14,9 +14,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Stdio;
 
+pub struct Notice {
+    pub restarts: u32,
+    pub line: Option<Line>,
+}
+
 /// Call it only at a site that has the epilog. The worker stays idle if there can be nothing to say.
 pub fn start(
-    worker: &mut Worker<Option<Line>>,
+    worker: &mut Worker<Option<Notice>>,
     step: &Step,
     request: &Request,
     stderr: Option<BorrowedFd<'_>>,
@@ -26,10 +31,14 @@ pub fn start(
     }
     let step = step.clone();
     let stderr = stderr.map(|it| format!("/proc/self/fd/{}", it.as_raw_fd()));
-    let ask = move || match requeue_flag_and_restarts(&step)? {
-        (0, _) => Some(Line::no_retry("the job cannot be requeued. Submit it with --requeue")),
-        (_, 0) => None,
-        (_, restarts) => reason_for_this_run(&step, restarts, stderr?.as_ref()),
+    let ask = move || {
+        let (may_requeue, restarts) = requeue_flag_and_restarts(&step)?;
+        let line = match (may_requeue, restarts) {
+            (0, _) => Some(Line::no_retry("the job cannot be requeued. Submit it with --requeue")),
+            (_, 0) => None,
+            _ => stderr.and_then(|path| reason_for_this_run(&step, restarts, path.as_ref())),
+        };
+        Some(Notice { restarts, line })
     };
     worker.start(ask, WithoutThread::GiveUp);
 }

@@ -6,7 +6,6 @@ use crate::sync::{Status, SyncRequest};
 use crate::wakeups::Wakeups;
 use crate::{relay_log, retry_notice};
 use nix::poll::PollFlags;
-use oomreport::Line;
 use oomwatch::checkpoint::CheckpointFile;
 use oomwatch::config::Config;
 use oomwatch::pipeline::Pipeline;
@@ -34,7 +33,7 @@ struct Monitor<'a> {
     slurm_version: u32,
     device_socket: Option<PathBuf>,
     has_epilog: bool,
-    retry_notice: Worker<Option<Line>>,
+    retry_notice: Worker<Option<retry_notice::Notice>>,
     stop_deadline: Option<Instant>,
     pipeline: Pipeline,
     checkpoint: CheckpointFile,
@@ -192,8 +191,9 @@ impl<'a> Monitor<'a> {
     }
 
     fn deliver(&mut self) {
-        if let Some(line) = self.retry_notice.take_result().flatten() {
-            self.pipeline.sinks.user.add_line(line);
+        if let Some(notice) = self.retry_notice.take_result().flatten() {
+            self.pipeline.set_restarts(notice.restarts);
+            notice.line.into_iter().for_each(|line| self.pipeline.sinks.user.add_line(line));
         }
         self.pipeline.sinks.send();
         if let Some(request) = &mut self.request {

@@ -31,8 +31,10 @@ pub struct Handoff {
     pub retries: u8,
     /// How often the job had been requeued before this run.
     pub restarts: Option<u32>,
-    /// The job has `--open-mode=append`.
-    pub appends: bool,
+    /// By the job's `--open-mode`, if it has one.
+    pub appends: Option<bool>,
+    /// In seconds since 1970.
+    pub killed_at: Option<i64>,
     /// The folder of Slurm's commands. An Epilog has no `PATH`.
     pub commands: Option<PathBuf>,
 }
@@ -68,6 +70,7 @@ impl Handoff {
             retries: request.options.retries,
             restarts: request.restarts,
             appends: request.appends,
+            killed_at: victim.record.time.map(|time| time.unix_us() / 1_000_000),
             commands: step.slurm_commands_folder(),
         }
     }
@@ -109,7 +112,8 @@ impl Handoff {
             asked_mb: number("asked_mb"),
             retries: number("retries")?.try_into().ok()?,
             restarts: number("restarts").and_then(|count| count.try_into().ok()),
-            appends: flag("appends")?,
+            appends: flag("appends"),
+            killed_at: values.get("killed_at").and_then(|seconds| seconds.parse().ok()),
             commands: values.get("commands").map(PathBuf::from),
         })
     }
@@ -126,13 +130,14 @@ impl Display for Handoff {
             ("more_memory_helps", text(self.more_memory_helps)),
             ("suggested_kb", text(self.suggested_kb)),
             ("option_to_try", self.option_to_try.clone()),
-            ("is_steps_limit", text(Some(self.is_steps_limit))),
             ("allocated_kb", text(self.allocated_kb)),
             ("asked_mb", text(self.asked_mb)),
-            ("retries", text(Some(self.retries))),
             ("restarts", text(self.restarts)),
             ("commands", text(self.commands.as_deref().map(Path::display))),
-            ("appends", text(Some(self.appends))),
+            ("appends", text(self.appends)),
+            ("killed_at", text(self.killed_at)),
+            ("retries", text(Some(self.retries))),
+            ("is_steps_limit", text(Some(self.is_steps_limit))),
         ];
         let mut known = pairs.into_iter().filter_map(|(key, value)| Some((key, value?)));
         known.try_for_each(|(key, value)| writeln!(out, "{key}={value}"))
@@ -156,7 +161,8 @@ mod tests {
             asked_mb: Some(5),
             retries: 6,
             restarts: Some(7),
-            appends: true,
+            appends: Some(true),
+            killed_at: Some(8),
             commands: Some("/opt/slurm/bin".into()),
         };
         let text = handoff.to_string();

@@ -23,10 +23,10 @@ pub struct Request {
     /// In seconds since 1970.
     pub end_time: Option<u64>,
     pub options: Options,
-    /// How often the job has been requeued. A batch step gets that only after the hooks have run.
+    /// How often the job has been requeued. For a batch step, only the controller can say.
     pub restarts: Option<u32>,
-    /// The job has `--open-mode=append`.
-    pub appends: bool,
+    /// By the job's `--open-mode`, if it has one.
+    pub appends: Option<bool>,
     /// The step may run on other nodes too.
     pub has_other_nodes: bool,
     /// The step's first task is in a memory cgroup of the step's.
@@ -103,7 +103,7 @@ impl Request {
             restarts: step.is_srun().then(|| {
                 whole.text("SLURM_RESTART_COUNT").and_then(|it| it.parse().ok()).unwrap_or(0)
             }),
-            appends: whole.text("SLURM_OPEN_MODE").is_some_and(|mode| mode == "a"),
+            appends: whole.text("SLURM_OPEN_MODE").map(|mode| mode == "a"),
             ..Self::default()
         }
     }

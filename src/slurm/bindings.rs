@@ -67,6 +67,12 @@ unsafe extern "C" {
         buf: *mut ::std::os::raw::c_char,
         len: ::std::os::raw::c_int,
     ) -> spank_err_t;
+    pub fn spank_setenv(
+        spank: spank_t,
+        var: *const ::std::os::raw::c_char,
+        val: *const ::std::os::raw::c_char,
+        overwrite: ::std::os::raw::c_int,
+    ) -> spank_err_t;
     pub fn slurm_info(format: *const ::std::os::raw::c_char, ...);
     pub fn slurm_error(format: *const ::std::os::raw::c_char, ...);
     pub fn slurm_verbose(format: *const ::std::os::raw::c_char, ...);

@@ -97,6 +97,11 @@ impl Spank {
         unsafe { sys::spank_option_register(self.0, &raw mut option) };
     }
 
+    pub fn set_job_variable(&self, name: &CStr, value: &CStr) {
+        // SAFETY: the handle is live, and Slurm copies the texts.
+        unsafe { sys::spank_setenv(self.0, name.as_ptr(), value.as_ptr(), 1) };
+    }
+
     /// A variable of the job's environment, which its user controls.
     pub fn job_variable(&self, name: &CStr) -> Option<String> {
         let mut buffer = [0u8; 256];

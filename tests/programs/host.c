@@ -70,6 +70,10 @@ int spank_getenv(void *spank, const char *name, char *buffer, int length) {
     return spank && value && snprintf(buffer, (size_t)length, "%s", value) < length ? 0 : 3004;
 }
 
+int spank_setenv(const void *spank, const char *name, const char *value, int overwrite) {
+    return !spank || setenv(name, value, overwrite);
+}
+
 static void say(int to_user, const char *prefix, const char *format, va_list arguments) {
     char text[8192];
     vsnprintf(text, sizeof text, format, arguments);

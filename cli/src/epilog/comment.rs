@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 /// slurmctld passes a job's start and end on to the database in its own time.
 const PATIENCE: Duration = Duration::from_secs(5);
+const CLOCK_SKEW_SECONDS: i64 = 60;
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// The job's latest run: once it has ended there, or else as it is after a while.
@@ -21,8 +22,16 @@ pub fn latest_run(slurm: &Commands, id: &str, raw_id: u32) -> Result<Run, String
     }
 }
 
-pub fn write(slurm: &Commands, job: u32, note: &Note) -> Result<(), String> {
+pub fn write(
+    slurm: &Commands,
+    job: u32,
+    killed_at: Option<i64>,
+    note: &Note,
+) -> Result<(), String> {
     let run = latest_run(slurm, &job.to_string(), job)?;
+    if run.start.zip(killed_at).is_some_and(|(start, kill)| start > kill + CLOCK_SKEW_SECONDS) {
+        return Err("a later run has begun".into());
+    }
     if run.note().is_some_and(|other_nodes| rank(&other_nodes) >= rank(note)) {
         return Ok(());
     }

@@ -14,15 +14,22 @@ pub struct KeptOutput {
     output: Output,
     run: u32,
     appends: bool,
+    is_batch_host: bool,
     /// By this node.
     moved: Vec<PathBuf>,
 }
 
 impl KeptOutput {
-    pub fn new(output: Output, run: u32, handoff: &Handoff) -> Self {
+    pub fn new(mut output: Output, run: u32, handoff: &Handoff) -> Self {
         let is_the_sites_way =
             || Conf::read(&conf::usual_path()).is_ok_and(|it| it.is_on("JobFileAppend"));
-        Self { output, run, appends: handoff.appends || is_the_sites_way(), moved: Vec::new() }
+        let appends = handoff.appends.unwrap_or_else(is_the_sites_way);
+        let is_batch_host = super::variable("SLURMD_NODENAME").as_ref() == Some(&output.node);
+        // In a file's name, Slurm takes the machine's name and not the node's.
+        if is_batch_host && let Ok(name) = nix::unistd::gethostname() {
+            output.node = name.to_string_lossy().split('.').next().unwrap_or_default().into();
+        }
+        Self { output, run, appends, is_batch_host, moved: Vec::new() }
     }
 
     fn kept(&self, file: &Path) -> PathBuf {
@@ -34,7 +41,6 @@ impl KeptOutput {
         if self.appends {
             return Ok(());
         }
-        let is_batch_host = super::variable("SLURMD_NODENAME").as_ref() == Some(&self.output.node);
         for file in [self.output.stdout_file(), self.output.stderr_file()].map(resolved) {
             let kept = self.kept(&file);
             if kept.exists() || file.metadata().is_ok_and(|it| !it.is_file()) {
@@ -44,7 +50,8 @@ impl KeptOutput {
                 Ok(()) => self.moved.push(file),
                 // Seen from another node, a missing file may be on the batch host's own disk.
                 Err(error)
-                    if error.kind() == ErrorKind::NotFound && (is_batch_host || kept.exists()) => {}
+                    if error.kind() == ErrorKind::NotFound
+                        && (self.is_batch_host || kept.exists()) => {}
                 Err(error) => return Err(error),
             }
         }

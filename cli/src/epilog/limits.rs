@@ -3,6 +3,8 @@
 use crate::slurm::controller::{Job, Record};
 use crate::slurm::{Commands, megabytes};
 
+const MAX_ACCOUNT_DEPTH: usize = 32;
+
 /// Memory in MiB, and CPUs.
 #[derive(Clone, Copy, Debug)]
 struct Amount {
@@ -31,7 +33,10 @@ impl Limits {
             let arguments = [&["--all", "--oneliner", "show"], what].concat();
             slurm.run("scontrol", &arguments).map(|text| Record::of_lines(&text))
         };
-        let is_its = |it: &Record| it.get("PartitionName") == job.fields.get("Partition");
+        // Once requeued, a job shows all the partitions that it asked for.
+        let names = job.fields.get("Partition").unwrap_or_default();
+        let is_its =
+            |it: &Record| names.split(',').any(|name| it.get("PartitionName") == Some(name));
         let partition = show(&["partition"])?.into_iter().find(is_its);
         let nodes = super::variable("SLURM_JOB_NODELIST").ok_or("Slurm gives no list of nodes")?;
         let user = format!("users={}", super::variable("SLURM_JOB_USER").unwrap_or_default());
@@ -83,27 +88,54 @@ impl Limits {
                 most_cpus: node.number("CPUEfctv").or(node.number("CPUTot")),
             });
         }
-        for record in self.associations_and_qos.iter().filter(|it| self.applies(it, job)) {
+        // At worst, all of the job's billing grows with its memory.
+        let weighs_memory =
+            partition.get("TRESBillingWeights").is_some_and(|it| it.to_lowercase().contains("mem"));
+        let billing = fields
+            .get("AllocTRES")
+            .or(fields.get("TRES"))
+            .and_then(|it| tres(it, "billing"))
+            .filter(|_| weighs_memory);
+        let by_billing =
+            |list| tres(list, "billing")?.saturating_mul(in_all.mb).checked_div(billing?);
+        let accounts = self.accounts(job);
+        for record in self.associations_and_qos.iter().filter(|it| self.applies(it, job, &accounts))
+        {
             for key in ["MaxTRESPN", "MaxTRESPJ", "MaxTRESPU", "MaxTRESPA", "GrpTRES"] {
                 let had = if key == "MaxTRESPN" { on_a_node } else { in_all };
-                let bound =
-                    |list| Bound { had, most_mb: tres(list, "mem"), most_cpus: tres(list, "cpu") };
+                let bound = |list| Bound {
+                    had,
+                    most_mb: tres(list, "mem").into_iter().chain(by_billing(list)).min(),
+                    most_cpus: tres(list, "cpu"),
+                };
                 bounds.extend(record.all(key).map(bound));
             }
         }
         bounds
     }
 
-    fn applies(&self, record: &Record, job: &Job) -> bool {
-        // Such as `alice(1000)`.
-        let name = |key| record.get(key).and_then(|it| it.split('(').next());
-        if let Some(qos) = name("QOS") {
+    /// The job's account, and those above it.
+    fn accounts<'a>(&'a self, job: &'a Job) -> Vec<&'a str> {
+        let parent = |&account: &&str| {
+            let its =
+                self.associations_and_qos.iter().filter(|it| it.get("Account") == Some(account));
+            its.filter_map(|it| it.name("ParentAccount")).find(|&parent| parent != account)
+        };
+        std::iter::successors(job.fields.get("Account"), parent).take(MAX_ACCOUNT_DEPTH).collect()
+    }
+
+    fn applies(&self, record: &Record, job: &Job, accounts: &[&str]) -> bool {
+        if let Some(qos) = record.name("QOS") {
             return [job.fields.get("QOS"), self.partition.get("QoS")].contains(&Some(qos));
         }
         record.get("ClusterName").is_some()
-            && record.get("Account") == job.fields.get("Account")
-            && name("UserName").is_none_or(|user| user == job.user())
-            && record.get("Partition").is_none_or(|it| Some(it) == job.fields.get("Partition"))
+            && record.get("Account").is_some_and(|account| accounts.contains(&account))
+            && record.name("UserName").is_none_or(|user| {
+                user == job.user() && record.get("Account") == job.fields.get("Account")
+            })
+            && record
+                .get("Partition")
+                .is_none_or(|it| Some(it) == self.partition.get("PartitionName"))
     }
 }
 
@@ -119,7 +151,7 @@ mod tests {
 
     /// For a job with --mem-per-cpu=50, and 2 CPUs on each of two nodes.
     fn most_mb(partition: &str, node: &str, others: &str) -> u64 {
-        let job = "JobId=1 JobName=a\n   UserId=alice(1000) Account=lab QOS=normal Partition=p NumCPUs=4 Mem=100";
+        let job = "JobId=1 JobName=a\n   UserId=alice(1000) Account=lab QOS=normal Partition=p NumCPUs=4 Mem=100 TRES=billing=10";
         let limits = Limits {
             partition: Record::of_lines(&format!("PartitionName=p QoS=ps {partition}")).remove(0),
             nodes: Record::of_lines(&format!("RealMemory=8000 CPUTot=64\n{node} RealMemory=4000")),
@@ -143,5 +175,12 @@ mod tests {
             "ClusterName=c Account=lab UserName=alice(1000) Partition= MaxTRESPJ=mem=400";
         assert_eq!(most_mb("", "", association), 100);
         assert_eq!(most_mb("", "", &association.replace("=lab", "=other")), 2000);
+        let parents = "ClusterName=c Account=lab ParentAccount=top(2)\nClusterName=c Account=top GrpTRES=mem=600(0)";
+        assert_eq!(most_mb("", "", parents), 150);
+        let billing = "QOS=normal(1) MaxTRESPJ=billing=20";
+        assert_eq!(
+            [most_mb("TRESBillingWeights=Mem=1G", "", billing), most_mb("", "", billing)],
+            [100, 2000]
+        );
     }
 }

@@ -83,7 +83,7 @@ fn after_a_kill(job: u32, node: String, handoff: &Handoff) {
         retry: outcome.map(|outcome| outcome.word()),
     };
     log(job, &note);
-    if let Err(error) = comment::write(&slurm, job, &note) {
+    if let Err(error) = comment::write(&slurm, job, handoff.killed_at, &note) {
         log(job, format_args!("the note is not in the accounting: {error}"));
     }
 }

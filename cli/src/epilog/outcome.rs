@@ -5,7 +5,12 @@ use oomreport::Line;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    Requeued { option: &'static str, mb: u64 },
+    Requeued {
+        option: &'static str,
+        mb: u64,
+    },
+    /// Requeued, and then Slurm did not answer.
+    OldSize,
     LastTry,
     WouldNotHelp,
     NoSize,
@@ -21,7 +26,12 @@ pub enum Outcome {
 
 const OPTIONS: [&str; 3] = ["--mem", "--mem-per-cpu", "--mem-per-gpu"];
 
-const REASONS: [(Outcome, &str, &str); 11] = [
+const REASONS: [(Outcome, &str, &str); 12] = [
+    (
+        Outcome::OldSize,
+        "old_size",
+        "The job runs again, but Slurm did not answer, so it may have its old size.",
+    ),
     (Outcome::LastTry, "last_try", "that was its last try"),
     (Outcome::WouldNotHelp, "would_not_help", "more memory would not help"),
     (Outcome::NoSize, "no_size", "it is not known whether more memory would help, or how much"),
@@ -74,6 +84,7 @@ impl Outcome {
                 "The job ran out of memory, so --oom-retry runs it again, with {}.",
                 self.word()
             )),
+            Self::OldSize => Line::note(self.reason().1),
             _ => Line::no_retry(self.reason().1),
         }
     }

@@ -33,6 +33,8 @@ struct Retry<'a> {
     job: Job,
     /// Before the run that has just ended.
     restarts: u32,
+    /// By this node.
+    has_requeued: bool,
     output: KeptOutput,
 }
 
@@ -44,12 +46,17 @@ pub fn run(slurm: &Commands, raw_id: u32, handoff: &Handoff) -> Outcome {
     if job.fields.get("BatchFlag") == Some("0") {
         return Outcome::NotRequeueable;
     }
-    // A batch step does not know the count. Its node usually has the first turn.
     let restarts = handoff.restarts.unwrap_or(u32::MAX).min(job.restarts());
+    // A node that was cut off runs its Epilog late, when the job has gone on without it.
+    if job.fields.get("JobState") != Some("COMPLETING") || job.restarts() > restarts + 1 {
+        return Outcome::Ended;
+    }
     let output = KeptOutput::new(job.output(), restarts + 1, handoff);
-    let mut retry = Retry { slurm, handoff, job, restarts, output };
+    let mut retry = Retry { slurm, handoff, job, restarts, has_requeued: false, output };
     let (Ok(outcome) | Err(outcome)) = retry.attempt();
-    if let Err(error) = retry.output.say(&outcome.line()) {
+    let runs_again = matches!(outcome, Outcome::Requeued { .. } | Outcome::OldSize);
+    let is_overruled = !runs_again && retry.is_requeued() && !retry.has_requeued;
+    if !is_overruled && let Err(error) = retry.output.say(&outcome.line()) {
         log(raw_id, format_args!("cannot write to the job's output: {error}"));
     }
     outcome
@@ -80,22 +87,25 @@ impl Request {
 impl Retry<'_> {
     fn attempt(&mut self) -> Result<Outcome, Outcome> {
         self.check_the_job()?;
-        let (old, mb) = self.choose_a_size()?;
+        let mb = self.choose_a_size()?;
         if let Err(error) = self.output.move_aside() {
             log(self.job.raw_id, format_args!("cannot keep the job's output: {error}"));
             self.output.move_back();
             return Err(Outcome::OutputAtRisk);
         }
-        let is_our_requeue = !self.is_requeued() && self.requeue()?;
-        let raised = self.raise_to(mb);
-        if raised == Err(Outcome::Refused) && is_our_requeue {
-            // With its old size it would only die again.
-            self.command("scancel", &[&self.job.id])?;
-            self.output.move_back();
-        } else if raised == Err(Outcome::Refused) {
-            self.set(old)?;
+        if !self.is_requeued() {
+            self.requeue()?;
         }
-        raised
+        match self.raise_to(mb) {
+            Err(Outcome::Refused) if self.has_requeued => {
+                // With its old size it would only die again.
+                self.command("scancel", &[&self.job.id]).map_err(|_| Outcome::OldSize)?;
+                self.output.move_back();
+                Err(Outcome::Refused)
+            }
+            Err(Outcome::Failed) if self.has_requeued => Err(Outcome::OldSize),
+            raised => raised,
+        }
     }
 
     fn command(&self, program: &str, arguments: &[&str]) -> Result<String, Outcome> {
@@ -159,8 +169,8 @@ impl Retry<'_> {
         }
     }
 
-    /// The request of the run that has ended, and the value for the next.
-    fn choose_a_size(&self) -> Result<(Request, u64), Outcome> {
+    /// The value of the job's option for the next run.
+    fn choose_a_size(&self) -> Result<u64, Outcome> {
         let (job, handoff) = (&self.job, self.handoff);
         let mut old = Request::of(job).ok_or(Outcome::NoSize)?;
         if self.is_requeued() {
@@ -175,55 +185,59 @@ impl Retry<'_> {
 
         let limits = Limits::ask(self.slurm, job).map_err(|error| failure(job.raw_id, &error))?;
         let mb = wanted_mb.min(limits.most_mb(job, old.mb, allocated_mb));
-        if mb > old.mb + old.mb / 50 { Ok((old, mb)) } else { Err(Outcome::AtTheLimit) }
+        if mb > old.mb + old.mb / 50 { Ok(mb) } else { Err(Outcome::AtTheLimit) }
     }
 
-    /// Returns false if another node was first.
-    fn requeue(&mut self) -> Result<bool, Outcome> {
+    /// It is no failure if another node was first.
+    fn requeue(&mut self) -> Result<(), Outcome> {
         let requeued = self.slurm.run("scontrol", &["requeue", &self.job.id]);
-        self.look_again()?;
+        self.has_requeued = requeued.is_ok();
+        self.look_again()
+            .map_err(|failed| if self.has_requeued { Outcome::OldSize } else { failed })?;
         match requeued {
             // Another node was first, and the user has cancelled the job since.
             Ok(_) if self.job.restarts() > self.restarts + 1 => {
                 self.command("scancel", &[&self.job.id])?;
                 Err(Outcome::Ended)
             }
-            Ok(_) => Ok(true),
-            Err(error) if self.is_requeued() || error.contains("is pending") => Ok(false),
-            Err(error) => {
+            Err(error) if !self.is_requeued() && !error.contains("is pending") => {
                 self.output.move_back();
                 Err(failure(self.job.raw_id, &error))
             }
+            _ => Ok(()),
         }
     }
 
-    fn set(&self, request: Request) -> Result<String, Outcome> {
+    /// A `job_submit` rule can refuse with any error. So it counts as a refusal if the controller
+    /// answers in between, and gives the same error again.
+    fn set(&mut self, request: Request) -> Result<(), Outcome> {
         let (job, size) =
             (format!("JobId={}", self.job.id), format!("{}{}", request.setting, request.mb));
-        self.slurm.run("scontrol", &["update", &job, &size]).map_err(|error| {
-            log(self.job.raw_id, &error);
-            let says = |words: &[&str]| words.iter().any(|word| error.contains(word));
-            if says(&["no longer pending", "already finished"]) {
-                Outcome::Ended
-            } else if says(&["no answer", "Unable to contact", "timed out"]) {
-                Outcome::Failed
-            } else {
-                Outcome::Refused
-            }
-        })
+        let slurm = self.slurm;
+        let update = || slurm.run("scontrol", &["update", &job, &size]);
+        let Err(first) = update() else { return Ok(()) };
+        log(self.job.raw_id, &first);
+        if first.contains("no longer pending") || first.contains("already finished") {
+            return Err(Outcome::Ended);
+        }
+        self.look_again()?;
+        update()
+            .map(drop)
+            .map_err(|second| if second == first { Outcome::Refused } else { Outcome::Failed })
     }
 
     /// The largest size of any node's stays.
     fn raise_to(&mut self, mb: u64) -> Result<Outcome, Outcome> {
         self.look_again()?;
-        let request = Request::of(&self.job).ok_or(Outcome::NoSize)?;
-        if request.mb < mb {
-            self.set(Request { mb, ..request })?;
+        let before = Request::of(&self.job).ok_or(Outcome::NoSize)?;
+        if before.mb < mb {
+            self.set(Request { mb, ..before })?;
             self.look_again()?;
             if self.job.fields.get("Reason").is_some_and(|reason| DEAD_ENDS.contains(&reason)) {
+                self.set(before)?;
                 return Err(Outcome::Refused);
             }
         }
-        Ok(Outcome::Requeued { option: request.option, mb: mb.max(request.mb) })
+        Ok(Outcome::Requeued { option: before.option, mb: mb.max(before.mb) })
     }
 }

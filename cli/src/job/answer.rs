@@ -6,8 +6,6 @@ use crate::slurm::note::Note;
 use crate::terminal::shown_path;
 use oomwatch::handoff::kept_output;
 
-/// After so many seconds, the epilog has written its note.
-const NOTE_DELAY: i64 = 60;
 /// In any other state the job goes on, or its node may not have told all.
 const FINAL_STATES: [&str; 6] =
     ["COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "DEADLINE"];
@@ -35,7 +33,8 @@ pub struct Evidence<'a> {
     pub runs: &'a [Run],
     /// Why the runs are not from the accounting.
     pub accounting_error: Option<&'a str>,
-    pub site_writes_notes: bool,
+    /// The site's epilog would have left a note by now.
+    pub would_have_a_note: bool,
 }
 
 impl Evidence<'_> {
@@ -66,11 +65,9 @@ impl Evidence<'_> {
         self.without_a_kill(latest, &shown_path(&file), no_output)
     }
 
-    /// Slurm looks for a kill only at a node's first task exit, so its states alone prove nothing.
+    /// Slurm's states can miss a kill, and a step's report can go to another file.
     fn without_a_kill(&self, latest: &Run, file: &str, no_output: Option<String>) -> Answer {
         const STATES: &str = "no step ended OUT_OF_MEMORY";
-        let is_long_over =
-            latest.end.is_some_and(|end| jiff::Timestamp::now().as_second() - end > NOTE_DELAY);
         if let Some(error) = self.accounting_error {
             Answer::CannotTell(format!(
                 "no report was found, and the accounting is no help ({error})"
@@ -83,14 +80,17 @@ impl Evidence<'_> {
             && matches!(latest.output.node.as_str(), "" | "None assigned")
         {
             Answer::NoKill("it never ran".into())
+        } else if self.would_have_a_note {
+            Answer::NoKill(format!("{STATES}, and the epilog left no note"))
         } else if let Some(error) = no_output {
-            if self.site_writes_notes && is_long_over {
-                Answer::NoKill(format!("{STATES}, and the job has no note"))
-            } else {
-                Answer::CannotTell(format!(
-                    "{STATES}, but Slurm can miss a kill, and the output is no help ({error})"
-                ))
-            }
+            Answer::CannotTell(format!(
+                "{STATES}, but Slurm can miss a kill, and the output is no help ({error})"
+            ))
+        } else if self.runs.iter().any(|run| run.may_hide_a_kill) {
+            Answer::CannotTell(format!(
+                "{STATES}, and {file} has no report. But Slurm can miss a kill among several tasks, \
+                 and their report can be in another file"
+            ))
         } else {
             Answer::NoKill(format!("{STATES}, and {file} has no report"))
         }

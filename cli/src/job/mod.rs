@@ -15,21 +15,36 @@ use crate::slurm::output::Output;
 use crate::slurm::{Commands, plugstack};
 use crate::terminal::warn;
 use answer::{Answer, Evidence};
-use std::collections::HashMap;
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 const COMMAND_LIMIT: Duration = Duration::from_secs(60);
+/// So long after a job's end, its epilog has surely ended too.
+const EPILOG_SECONDS: i64 = 300;
+
+type Jobs = BTreeMap<String, Job>;
+/// The jobs that the controller knows, by id. It is asked only if that is needed.
+type ControllerView<'a> = LazyCell<Jobs, Box<dyn FnOnce() -> Jobs + 'a>>;
 
 pub fn run(args: &args::Job, out: &mut impl Write) -> io::Result<bool> {
     let slurm = Commands::on_the_path(COMMAND_LIMIT);
-    let site_writes_notes = site_writes_notes();
+    let notes_since = notes_since();
     let mut is_sound = true;
     for id in args.ids.iter().flatten() {
-        let (jobs, accounting_error) = look_up(&slurm, id);
+        let controller: ControllerView = LazyCell::new(Box::new(|| {
+            let jobs = Job::ask(&slurm, &id.query).unwrap_or_default();
+            jobs.into_iter().map(|job| (job.id.clone(), job)).collect()
+        }));
+        let (jobs, accounting_error) = look_up(&slurm, id, &controller);
         for runs in &jobs {
             let accounting_error = accounting_error.as_deref();
-            let answer = Evidence { runs, accounting_error, site_writes_notes }.answer();
+            let would_have_a_note = notes_since.is_some_and(|since| {
+                runs.iter().all(|run| run.start >= Some(since) && is_epilog_over(run, &controller))
+            });
+            let answer = Evidence { runs, accounting_error, would_have_a_note }.answer();
             let is_unknown = runs.iter().all(|run| run.state.is_empty());
             if is_unknown && !matches!(answer, Answer::Kill(_)) {
                 is_sound = false;
@@ -46,8 +61,11 @@ pub fn run(args: &args::Job, out: &mut impl Write) -> io::Result<bool> {
 }
 
 /// Each job's runs, of which there is at least one. If they are not from the accounting, also why.
-fn look_up(slurm: &Commands, id: &JobId) -> (Vec<Vec<Run>>, Option<String>) {
-    let from_the_controller = || Job::ask(slurm, &id.query).unwrap_or_default();
+fn look_up(
+    slurm: &Commands,
+    id: &JobId,
+    controller: &ControllerView,
+) -> (Vec<Vec<Run>>, Option<String>) {
     let found = accounting::jobs(slurm, &id.query).and_then(|mut jobs| {
         jobs.retain(|runs| runs.iter().all(|run| id.includes(&run.output.id)));
         if jobs.is_empty() { Err("sacct does not know this job".into()) } else { Ok(jobs) }
@@ -56,10 +74,8 @@ fn look_up(slurm: &Commands, id: &JobId) -> (Vec<Vec<Run>>, Option<String>) {
         Ok(mut jobs) => {
             // Before Slurm 24.05 the database has no file names. The controller has them for a while.
             if jobs.iter().flatten().all(|run| run.output.stdout.is_empty()) {
-                let known: HashMap<_, _> =
-                    from_the_controller().into_iter().map(|job| (job.id.clone(), job)).collect();
                 for run in jobs.iter_mut().flatten() {
-                    if let Some(job) = known.get(&run.output.id) {
+                    if let Some(job) = controller.get(&run.output.id) {
                         run.output = job.output();
                     }
                 }
@@ -67,14 +83,22 @@ fn look_up(slurm: &Commands, id: &JobId) -> (Vec<Vec<Run>>, Option<String>) {
             (jobs, None)
         }
         Err(error) => {
-            let known = from_the_controller().into_iter().filter(|job| id.includes(&job.id));
-            let mut jobs: Vec<_> = known.map(|job| runs_of(&job)).collect();
+            let known = controller.values().filter(|job| id.includes(&job.id));
+            let mut jobs: Vec<_> = known.map(runs_of).collect();
             if jobs.is_empty() {
                 jobs.push(vec![run_in_this_folder(id)]);
             }
             (jobs, Some(error))
         }
     }
+}
+
+fn is_epilog_over(run: &Run, controller: &ControllerView) -> bool {
+    let has_left_its_nodes = |job: &Job| job.fields.get("JobState") != Some("COMPLETING");
+    run.end.is_some_and(|end| {
+        jiff::Timestamp::now().as_second() - end > EPILOG_SECONDS
+            || controller.get(&run.output.id).is_some_and(has_left_its_nodes)
+    })
 }
 
 fn runs_of(job: &Job) -> Vec<Run> {
@@ -91,12 +115,12 @@ fn run_in_this_folder(id: &JobId) -> Run {
     Run { output: Output { raw_id, id: id.query.clone(), ..Output::default() }, ..Run::default() }
 }
 
-/// By this machine's plugstack.conf, which is usually the nodes' too.
-fn site_writes_notes() -> bool {
+/// Since when the site has had the epilog at the latest, by this machine's plugstack.conf.
+fn notes_since() -> Option<i64> {
     let path = conf::usual_path();
-    let Ok(conf) = Conf::read(&path) else { return false };
+    let conf = Conf::read(&path).ok().filter(|conf| conf.get("Epilog").is_some())?;
     let mut entries = Vec::new();
-    let _ = plugstack::collect(&plugstack::path(&path, &conf), 0, &mut entries);
-    conf.get("Epilog").is_some()
-        && entries.first().is_some_and(|entry| entry.arguments.iter().any(|it| it == "epilog"))
+    plugstack::collect(&plugstack::path(&path, &conf), 0, &mut entries).ok()?;
+    let entry = entries.first().filter(|entry| entry.arguments.iter().any(|it| it == "epilog"))?;
+    Some(entry.listed_in.metadata().ok()?.mtime())
 }

@@ -7,8 +7,7 @@ use std::collections::HashMap;
 
 /// Names, folders and comments can hold `|` and newlines.
 const DELIMITER: &str = "\x1f";
-const FIELDS: &str =
-    "JobIDRaw,JobID,State,End,SystemComment,AdminComment,JobName,User,WorkDir,NodeList";
+const FIELDS: &str = "JobIDRaw,JobID,State,Start,End,NTasks,NNodes,SystemComment,AdminComment,JobName,User,WorkDir,NodeList";
 
 /// A job that was requeued has several.
 #[derive(Clone, Debug, Default)]
@@ -16,11 +15,14 @@ pub struct Run {
     /// Its first word, such as `CANCELLED`.
     pub state: String,
     /// In seconds since 1970.
+    pub start: Option<i64>,
     pub end: Option<i64>,
     pub system_comment: String,
     pub admin_comment: String,
     /// The id and the state of each.
     pub steps: Vec<(String, String)>,
+    /// A step had several tasks on a node. Slurm looks for a kill only when the first of them exits.
+    pub may_hide_a_kill: bool,
     pub output: Output,
 }
 
@@ -64,13 +66,30 @@ fn parse(text: &str) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     for row in text.split(&format!("{DELIMITER}\n")) {
         let mut fields = row.split(DELIMITER);
-        let [raw_id, id, state, end, system, admin, name, user, folder, nodes, stdout, stderr] =
-            std::array::from_fn(|_| String::from(fields.next().unwrap_or_default()));
+        let [
+            raw_id,
+            id,
+            state,
+            start,
+            end,
+            tasks,
+            node_count,
+            system,
+            admin,
+            name,
+            user,
+            folder,
+            nodes,
+            stdout,
+            stderr,
+        ] = std::array::from_fn(|_| String::from(fields.next().unwrap_or_default()));
         let state = state.split(' ').next().unwrap_or_default().into();
         if let Ok(raw_id) = raw_id.parse() {
             let node = first_node(&nodes);
             runs.push(Run {
                 state,
+                start: start.parse().ok(),
+                may_hide_a_kill: false,
                 end: end.parse().ok(),
                 system_comment: system,
                 admin_comment: admin,
@@ -78,6 +97,7 @@ fn parse(text: &str) -> Vec<Run> {
                 output: Output { raw_id, id, name, user, node, folder, stdout, stderr },
             });
         } else if let Some(run) = runs.last_mut().filter(|_| raw_id.contains('.')) {
+            run.may_hide_a_kill |= tasks != node_count;
             run.steps.push((id, state));
         }
     }

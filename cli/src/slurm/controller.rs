@@ -26,6 +26,11 @@ impl Record {
         megabytes(self.get(key)?)
     }
 
+    /// The name in a value such as `alice(1000)`.
+    pub fn name(&self, key: &str) -> Option<&str> {
+        self.get(key)?.split('(').next()
+    }
+
     /// A value that has a line to itself, and may have spaces.
     fn line(&self, key: &str) -> Option<&str> {
         self.0.lines().find_map(|line| line.trim().strip_prefix(key)?.strip_prefix('='))
@@ -73,7 +78,7 @@ impl Job {
     }
 
     pub fn user(&self) -> &str {
-        self.fields.get("UserId").and_then(|it| it.split('(').next()).unwrap_or_default()
+        self.fields.name("UserId").unwrap_or_default()
     }
 
     pub fn output(&self) -> Output {

@@ -16,8 +16,9 @@ impl Site {
             else {
                 panic!("{row}")
             };
+            let tasks = if id.ends_with(".many") { 2 } else { 1 };
             format!(
-                "{raw_id}|{id}|{state}|1000|{comment}||a\nname|alice|{folder}|n[1-2]|{stdout}||\n"
+                "{raw_id}|{id}|{state}|4000000000|1000|{tasks}|1|{comment}||a\nname|alice|{folder}|n[1-2]|{stdout}||\n"
             )
         };
         site.write("rows", String::from_iter(rows.iter().map(row)).replace('|', "\x1f"));
@@ -104,11 +105,13 @@ fn no_kill_and_cannot_tell_are_different_answers() {
         "15.0|10_5.0|OUT_OF_MEMORY||",
         "16|10_6|REQUEUED|theirs oom-detect(cause=job_limit estimate=2G)|",
         "16|10_6|COMPLETED||",
+        "17|10_0|COMPLETED||",
+        "17.0|10_0.many|COMPLETED||",
         "10|10_[7-9%2]|PENDING||",
     ]);
-    (1..=6).for_each(|index| site.write(&format!("slurm-10_{index}.out"), "fine\n"));
+    (0..=6).for_each(|index| site.write(&format!("slurm-10_{index}.out"), "fine\n"));
     let answers = site.job(&["--json", "10"]);
-    assert_eq!(answers.column("oom"), json!([false, null, null, null, true, true, null]));
+    assert_eq!(answers.column("oom"), json!([false, null, null, null, true, true, null, null]));
     assert_eq!(answers.column("suggested_mem_mb")[5], 2048);
     assert_eq!(
         site.job(&["--json", "10_[2,5-6%3]"]).column("job"),
@@ -117,7 +120,10 @@ fn no_kill_and_cannot_tell_are_different_answers() {
 
     site.write("slurm.conf", "Epilog=/e");
     site.write("plugstack.conf", "optional oom-detect.so epilog");
-    assert_eq!(site.job(&["--json", "10"]).column("oom")[1], false);
+    assert_eq!(
+        site.job(&["--json", "10"]).column("oom"),
+        json!([false, false, null, null, true, true, false, null])
+    );
 }
 
 #[test]

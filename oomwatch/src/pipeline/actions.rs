@@ -55,6 +55,16 @@ impl Pipeline {
         }
     }
 
+    /// How often the job has been requeued, once the controller has said that.
+    pub fn set_restarts(&mut self, restarts: u32) {
+        self.context.request.restarts = Some(restarts);
+        if let Some(handoff) = &mut self.actions.handoff {
+            handoff.restarts = Some(restarts);
+            self.actions.is_handed_off = false;
+            self.act(false);
+        }
+    }
+
     /// Whether a stopped step still runs on other nodes.
     pub fn must_stop_other_nodes(&self) -> bool {
         self.actions.stop == Stop::Here

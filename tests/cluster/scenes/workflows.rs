@@ -13,7 +13,7 @@ scene!(
     format!(
         "accounting; {}
          printf '%s\\n' '#!/bin/sh' 'mkdir failed-once 2>&- && exit 1' 'hog 500; sleep 1; echo fitted' >fit; chmod +x fit
-         as alice snakemake --executor slurm --jobs 10 --slurm-init-seconds-before-status-checks 5 a.fit 2>&1 | tail -n 40 >&2
+         as alice /usr/local/bin/snakemake --executor slurm --jobs 10 --slurm-init-seconds-before-status-checks 5 a.fit 2>&1 | tail -n 40 >&2
          cat a.fit; sacct -nXP -j $(cut -d' ' -f1 a.job | xargs -I@ bash -c 'seq -s, $((@ - 2)) @') -o State,ReqMem",
         save("Snakefile")
     ),

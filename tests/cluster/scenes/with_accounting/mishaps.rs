@@ -40,6 +40,23 @@ scene!(
 );
 
 scene!(
+    a_second_node_does_not_undo_a_cancel,
+    seconds = 300,
+    format!(
+        "{SUBMIT}
+         mkdir -p /etc/slurm/late; undo rm -r /etc/slurm/late; undo mv /etc/slurm/late/epilog /usr/libexec/oom-detect/
+         mv /usr/libexec/oom-detect/epilog /etc/slurm/late/
+         echo '#!/bin/sh
+             [ $SLURMD_NODENAME = node2 ] || until [ -e /scene/work/go ]; do sleep 0.1; done
+             exec /etc/slurm/late/epilog' | install /dev/stdin /usr/libexec/oom-detect/epilog
+         submit -p two -N2 --mem=60 --oom-retry --wrap 'sleep 3; srun -N1 -n1 -w node2 hog 90; hog 90'
+         await grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; touch go
+         runs job; grep -c requeue calls"
+    ),
+    |run| assert_eq!((run.stdout.as_str(), run.victims.len()), ("job: REQUEUED 120M\n1\n", 2))
+);
+
+scene!(
     the_epilog_ends_in_time_with_the_daemons_down,
     seconds = 500,
     format!(

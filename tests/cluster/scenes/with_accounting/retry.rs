@@ -71,7 +71,7 @@ scene!(
     seconds = 400,
     "accounting; says='hog 90; echo per cpu $SLURM_MEM_PER_CPU, gpu $SLURM_MEM_PER_GPU, node $SLURM_MEM_PER_NODE.'
      submit -c2 --mem-per-cpu=30 --oom-retry --open-mode=append -o cpu --wrap \"$says\"; cpu=$job
-     submit --gpus=2 --mem-per-gpu=30 --oom-retry -o gpu --wrap \"$says\"
+     submit --gpus=2 --mem-per-gpu=30 --oom-retry -o gpu --wrap \"srun $says\"
      runs gpu; runs cpu $cpu; cat cpu gpu gpu.*; ls cpu*",
     |run| {
         let size = |option| {
@@ -96,6 +96,13 @@ scene!(
         assert_eq!(run.runs("qos"), [("REQUEUED", 60), ("OUT_OF_MEMORY", 70)]);
         assert_eq!(run.stdout.matches("it already has all the memory that it can get here.").count(), 2);
     }
+);
+
+scene!(
+    an_inherited_open_mode_loses_no_output,
+    seconds = 300,
+    "accounting; SLURM_OPEN_MODE=a submit --mem=60 --oom-retry --wrap 'hog 90'; runs job; cat slurm-$job.out*",
+    |run| run.ran("job", AGAIN).prints("reached its limit of 60M")
 );
 
 scene!(
