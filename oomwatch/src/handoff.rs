@@ -27,6 +27,7 @@ pub struct Handoff {
     pub allocated_kb: Option<u64>,
     /// The value of the job's memory option.
     pub asked_mb: Option<u64>,
+    pub node_count: Option<u32>,
     /// The N of `--oom-retry`, or 0.
     pub retries: u8,
     /// How often the job had been requeued before this run.
@@ -67,6 +68,7 @@ impl Handoff {
                 }
                 _ => None,
             }),
+            node_count: request.node_count,
             retries: request.options.retries,
             restarts: request.restarts,
             appends: request.appends,
@@ -110,6 +112,7 @@ impl Handoff {
             is_steps_limit: flag("is_steps_limit")?,
             allocated_kb: number("allocated_kb"),
             asked_mb: number("asked_mb"),
+            node_count: number("node_count").and_then(|count| count.try_into().ok()),
             retries: number("retries")?.try_into().ok()?,
             restarts: number("restarts").and_then(|count| count.try_into().ok()),
             appends: flag("appends"),
@@ -132,6 +135,7 @@ impl Display for Handoff {
             ("option_to_try", self.option_to_try.clone()),
             ("allocated_kb", text(self.allocated_kb)),
             ("asked_mb", text(self.asked_mb)),
+            ("node_count", text(self.node_count)),
             ("restarts", text(self.restarts)),
             ("commands", text(self.commands.as_deref().map(Path::display))),
             ("appends", text(self.appends)),
@@ -159,6 +163,7 @@ mod tests {
             is_steps_limit: true,
             allocated_kb: Some(4),
             asked_mb: Some(5),
+            node_count: Some(9),
             retries: 6,
             restarts: Some(7),
             appends: Some(true),

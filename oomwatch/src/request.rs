@@ -27,6 +27,8 @@ pub struct Request {
     pub restarts: Option<u32>,
     /// By the job's `--open-mode`, if it has one.
     pub appends: Option<bool>,
+    /// The job's.
+    pub node_count: Option<u32>,
     /// The step may run on other nodes too.
     pub has_other_nodes: bool,
     /// The step's first task is in a memory cgroup of the step's.
@@ -43,6 +45,7 @@ wire_struct!(Request {
     options,
     restarts,
     appends,
+    node_count,
     has_other_nodes,
     has_cgroup
 });
@@ -103,6 +106,7 @@ impl Request {
             restarts: step.is_srun().then(|| {
                 whole.text("SLURM_RESTART_COUNT").and_then(|it| it.parse().ok()).unwrap_or(0)
             }),
+            node_count: own.text("SLURM_JOB_NUM_NODES").and_then(|count| count.parse().ok()),
             appends: whole.text("SLURM_OPEN_MODE").map(|mode| mode == "a"),
             ..Self::default()
         }

@@ -35,7 +35,7 @@ pub fn write(
     if run.note().is_some_and(|other_nodes| rank(&other_nodes) >= rank(note)) {
         return Ok(());
     }
-    let (field, old) = field_for_the_note(&run).ok_or("both comments are taken")?;
+    let (field, old) = field_for_the_note(slurm, &run).ok_or("both comments are taken")?;
     let id = Some(&run.output.id).filter(|id| is_job_id(id)).ok_or("sacct gives a strange id")?;
     let (job, comment) = (format!("jobid={id}"), format!("{field}={}", note.added_to(old)));
     slurm.run("sacctmgr", &["--immediate", "modify", "job", "where", &job, "set", &comment])?;
@@ -48,8 +48,16 @@ fn rank(note: &Note) -> (bool, Option<u64>) {
 }
 
 /// sacctmgr can only replace a whole comment, and it changes quotes and backslashes on the way.
-fn field_for_the_note(run: &Run) -> Option<(&'static str, &str)> {
-    let survives = |text: &str| !text.contains(['"', '\'', '\\', '\n', '\u{fffd}']);
+/// Before Slurm 23.02 it changes capitals too.
+fn field_for_the_note<'a>(slurm: &Commands, run: &'a Run) -> Option<(&'static str, &'a str)> {
+    let keeps_capitals = || {
+        let version = slurm.run("sacctmgr", &["--version"]).unwrap_or_default();
+        version.split(' ').nth(1).is_some_and(|number| number >= "23.02")
+    };
+    let survives = |text: &str| {
+        !text.contains(['"', '\'', '\\', '\n', '\u{fffd}'])
+            && (text == text.to_lowercase() || keeps_capitals())
+    };
     let admins = &run.admin_comment;
     let is_free = admins.is_empty() || (Note::find(admins).is_some() && survives(admins));
     if survives(&run.system_comment) {

@@ -38,7 +38,11 @@ impl Limits {
         let is_its =
             |it: &Record| names.split(',').any(|name| it.get("PartitionName") == Some(name));
         let partition = show(&["partition"])?.into_iter().find(is_its);
-        let nodes = super::variable("SLURM_JOB_NODELIST").ok_or("Slurm gives no list of nodes")?;
+        // Its NodeList and NumCPUs shrink as its Epilogs end.
+        let nodes = Vec::from_iter(job.fields.all("Nodes")).join(",");
+        if nodes.is_empty() {
+            return Err("scontrol does not show the job's nodes".into());
+        }
         let user = format!("users={}", super::variable("SLURM_JOB_USER").unwrap_or_default());
         Ok(Self {
             partition: partition.ok_or("scontrol does not show the job's partition")?,
@@ -68,7 +72,8 @@ impl Limits {
     fn bounds(&self, job: &Job, allocated_mb: u64) -> Vec<Bound> {
         let (fields, partition) = (&job.fields, &self.partition);
         let nodes = self.nodes.len().max(1) as u64;
-        let cpus = fields.number("NumCPUs").unwrap_or(1);
+        let allocated = fields.get("AllocTRES").or(fields.get("TRES")).unwrap_or_default();
+        let cpus = tres(allocated, "cpu").unwrap_or(1);
         let on_a_node = Amount {
             mb: fields.all("Mem").filter_map(megabytes).fold(allocated_mb, u64::max),
             cpus: cpus.div_ceil(nodes),
@@ -91,11 +96,7 @@ impl Limits {
         // At worst, all of the job's billing grows with its memory.
         let weighs_memory =
             partition.get("TRESBillingWeights").is_some_and(|it| it.to_lowercase().contains("mem"));
-        let billing = fields
-            .get("AllocTRES")
-            .or(fields.get("TRES"))
-            .and_then(|it| tres(it, "billing"))
-            .filter(|_| weighs_memory);
+        let billing = tres(allocated, "billing").filter(|_| weighs_memory);
         let by_billing =
             |list| tres(list, "billing")?.saturating_mul(in_all.mb).checked_div(billing?);
         let accounts = self.accounts(job);
@@ -151,7 +152,7 @@ mod tests {
 
     /// For a job with --mem-per-cpu=50, and 2 CPUs on each of two nodes.
     fn most_mb(partition: &str, node: &str, others: &str) -> u64 {
-        let job = "JobId=1 JobName=a\n   UserId=alice(1000) Account=lab QOS=normal Partition=p NumCPUs=4 Mem=100 TRES=billing=10";
+        let job = "JobId=1 JobName=a\n   UserId=alice(1000) Account=lab QOS=normal Partition=p Mem=100 TRES=cpu=4,billing=10";
         let limits = Limits {
             partition: Record::of_lines(&format!("PartitionName=p QoS=ps {partition}")).remove(0),
             nodes: Record::of_lines(&format!("RealMemory=8000 CPUTot=64\n{node} RealMemory=4000")),

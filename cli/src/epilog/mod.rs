@@ -18,6 +18,7 @@ use nix::syslog::{Severity, syslog};
 use nix::unistd::{Gid, Uid, User, initgroups, setgid, setgroups, setuid};
 use oomwatch::handoff::Handoff;
 use std::ffi::CString;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::process::Command;
 use std::sync::mpsc::channel;
@@ -68,7 +69,7 @@ pub fn run() {
 
 fn after_a_kill(job: u32, node: String, handoff: &Handoff) {
     let slurm = Commands::in_folder(handoff.commands.as_deref(), COMMAND_LIMIT);
-    thread::sleep(wait_for_turn(&slurm, &node).unwrap_or_default());
+    thread::sleep(time_until_our_turn(&slurm, &node, handoff));
     let outcome = (handoff.retries > 0).then(|| {
         let failed = |error| log(job, format_args!("the retry did not finish: {error}"));
         retry_as_the_user(handoff).map_err(failed).unwrap_or(Outcome::Failed)
@@ -88,13 +89,21 @@ fn after_a_kill(job: u32, node: String, handoff: &Handoff) {
     }
 }
 
-fn wait_for_turn(slurm: &Commands, node: &str) -> Option<Duration> {
+fn time_until_our_turn(slurm: &Commands, node: &str, handoff: &Handoff) -> Duration {
+    let (place, count) = place_in_the_list(slurm, node).unwrap_or_else(|| {
+        let count = handoff.node_count.unwrap_or(1).max(1);
+        (RandomState::new().hash_one(node) as u32 % count, count)
+    });
+    TURN.min(ALL_TURNS / count) * place
+}
+
+/// With the list's length. Slurm 22.05 gives an Epilog no list.
+fn place_in_the_list(slurm: &Commands, node: &str) -> Option<(u32, u32)> {
     let list = variable("SLURM_JOB_NODELIST").filter(|list| list != node)?;
     // This asks no daemon.
     let names = slurm.run("scontrol", &["show", "hostnames", &list]).ok()?;
     let place = names.lines().position(|name| name == node)?;
-    let turn = TURN.min(ALL_TURNS / u32::try_from(names.lines().count()).ok()?);
-    Some(turn * u32::try_from(place).ok()?)
+    place.try_into().ok().zip(names.lines().count().try_into().ok())
 }
 
 /// All that comes back from the user's process is one of a few words.

@@ -33,14 +33,20 @@ impl Note {
         let words = comment[start + START.len()..end - 1].split(' ');
         let values: HashMap<_, _> = words.filter_map(|word| word.split_once('=')).collect();
         let text = |key| values.get(key).filter(|it| is_plain(it)).map(|&it| String::from(it));
+        // An old sacctmgr stores it in lower case.
+        let with_unit = |text: String| match text.rsplit_once('=') {
+            Some((option, size)) => format!("{option}={}", size.to_uppercase()),
+            None => text,
+        };
+        let mb = |key| megabytes(&text(key)?.to_uppercase());
         Some(Self {
             cause: Cause::from_word(values.get("cause")?).unwrap_or_default(),
-            limit_mb: text("limit").and_then(|it| megabytes(&it)),
+            limit_mb: mb("limit"),
             node: text("node"),
             more_memory_helps: text("more_memory_helps").map(|it| it == "yes"),
-            option_to_try: text("try"),
-            estimate_mb: text("estimate").and_then(|it| megabytes(&it)),
-            retry: text("retry"),
+            option_to_try: text("try").map(with_unit),
+            estimate_mb: mb("estimate"),
+            retry: text("retry").map(with_unit),
         })
     }
 
@@ -88,6 +94,7 @@ mod tests {
                       try=--mem-per-cpu=1G retry=last_try)";
         let note = Note::find(&format!("x (y) {stored} z")).unwrap();
         assert_eq!((note.to_string().as_str(), note.estimate_mb), (stored, Some(2048)));
+        assert_eq!(Note::find(&stored.to_lowercase()).as_ref(), Some(&note));
         let once = Note::default().added_to("theirs (1)") + " later";
         assert_eq!(note.added_to(&once), format!("theirs (1) {stored} later"));
     }

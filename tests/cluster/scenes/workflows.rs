@@ -1,10 +1,13 @@
 //! The recipes of `docs/workflows.md`, as they stand there. They need the cell `24.11-programs`.
 
-/// A command that writes the recipe whose first line names this file.
+/// Commands that put the tools on the path, and write the recipe whose first line names this file.
 fn save(file: &str) -> String {
     let page = include_str!("../../../docs/workflows.md");
     let (_, rest) = page.split_once(&format!("# {file}\n")).unwrap();
-    format!("cat >{file} <<'RECIPE'\n{}RECIPE", rest.split("```").next().unwrap())
+    format!(
+        "export PYTHONPATH=/opt/workflows PATH=$PATH:/opt/workflows/bin; cat >{file} <<'RECIPE'\n{}RECIPE",
+        rest.split("```").next().unwrap()
+    )
 }
 
 scene!(
@@ -13,7 +16,7 @@ scene!(
     format!(
         "accounting; {}
          printf '%s\\n' '#!/bin/sh' 'mkdir failed-once 2>&- && exit 1' 'hog 500; sleep 1; echo fitted' >fit; chmod +x fit
-         as alice /usr/local/bin/snakemake --executor slurm --jobs 10 --slurm-init-seconds-before-status-checks 5 a.fit 2>&1 | tail -n 40 >&2
+         as alice snakemake --executor slurm --jobs 10 --slurm-init-seconds-before-status-checks 5 a.fit 2>&1 | tail -n 40 >&2
          cat a.fit; sacct -nXP -j $(cut -d' ' -f1 a.job | xargs -I@ bash -c 'seq -s, $((@ - 2)) @') -o State,ReqMem",
         save("Snakefile")
     ),

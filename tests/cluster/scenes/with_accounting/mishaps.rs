@@ -11,7 +11,7 @@ scene!(
          submit --mem=60 --oom-retry -o running --wrap 'trap \"exit 1\" TERM; srun hog 90; touch waits; sleep 1000 & wait'
          await test -e waits; as alice scancel $job; runs running; tail -n1 running
          pause_at update; dies; await_pause; as alice scancel $job; resume; runs between
-         dies; await grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; runs waiting
+         dies; await_in_the_queue grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; runs waiting
          grep -l 'This is run' slurm-*.out* >&2"
     ),
     |run| {
@@ -50,7 +50,7 @@ scene!(
              [ $SLURMD_NODENAME = node2 ] || until [ -e /scene/work/go ]; do sleep 0.1; done
              exec /etc/slurm/late/epilog' | install /dev/stdin /usr/libexec/oom-detect/epilog
          submit -p two -N2 --mem=60 --oom-retry --wrap 'sleep 3; srun -N1 -n1 -w node2 hog 90; hog 90'
-         await grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; touch go
+         await_in_the_queue grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; touch go
          runs job; grep -c requeue calls"
     ),
     |run| assert_eq!((run.stdout.as_str(), run.victims.len()), ("job: REQUEUED 120M\n1\n", 2))
@@ -65,7 +65,7 @@ scene!(
          pause_at --details; dies; await_pause; signal STOP controller database; undo signal CONT controller database
          began=$SECONDS; resume; pidwait -x oom-detect; echo seconds $((SECONDS - began))
          signal CONT controller database; runs frozen
-         systemctl stop database; dies; await grep -qs 'This is run 2' slurm-$job.out; await has_left $job
+         systemctl stop database; dies; await_in_the_queue grep -qs 'This is run 2' slurm-$job.out; await has_left $job
          start_slurmdbd; await eval '[[ $(sacct -nX -j $job) = *COMPLETED* ]]'; runs without"
     ),
     |run| {
