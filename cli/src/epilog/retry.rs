@@ -84,6 +84,17 @@ impl Request {
     }
 }
 
+/// Slurm 22.05 changes the memory per GPU only together with the number of GPUs. Later releases
+/// write that number in another form, and get none.
+fn gpu_counts(job: &Job) -> impl Iterator<Item = String> {
+    ["TresPerJob", "TresPerNode", "TresPerSocket", "TresPerTask"].into_iter().filter_map(|key| {
+        let count = job.fields.get(key)?.strip_prefix("gres:gpu")?;
+        let count: u32 =
+            if count.is_empty() { 1 } else { count.strip_prefix(':')?.parse().ok()? };
+        Some(format!("{key}=gres:gpu:{count}"))
+    })
+}
+
 impl Retry<'_> {
     fn attempt(&mut self) -> Result<Outcome, Outcome> {
         self.check_the_job()?;
@@ -214,7 +225,11 @@ impl Retry<'_> {
         let (job, size) =
             (format!("JobId={}", self.job.id), format!("{}{}", request.setting, request.mb));
         let slurm = self.slurm;
-        let update = || slurm.run("scontrol", &["update", &job, &size]);
+        let gpus = gpu_counts(&self.job).filter(|_| request.option == "--mem-per-gpu");
+        let gpus = Vec::from_iter(gpus);
+        let mut arguments = vec!["update", &job, &size];
+        arguments.extend(gpus.iter().map(String::as_str));
+        let update = || slurm.run("scontrol", &arguments);
         let Err(first) = update() else { return Ok(()) };
         log(self.job.raw_id, &first);
         if first.contains("no longer pending") || first.contains("already finished") {
