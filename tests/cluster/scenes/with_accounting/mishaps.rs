@@ -17,9 +17,7 @@ scene!(
     |run| {
         run.ran("running", &["CANCELLED"]).prints("it was cancelled, or Slurm ended it.");
         assert_eq!(run.lacks("slurm-").victims.len(), 3);
-        for stage in ["between", "waiting"] {
-            assert!(run.runs(stage).iter().all(|(state, _)| ["REQUEUED", "CANCELLED"].contains(state)));
-        }
+        run.never_ran_again("between").never_ran_again("waiting");
     }
 );
 
@@ -53,7 +51,7 @@ scene!(
          await_in_the_queue grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; touch go
          runs job; grep -c requeue calls"
     ),
-    |run| assert_eq!((run.stdout.as_str(), run.victims.len()), ("job: REQUEUED 120M\n1\n", 2))
+    |run| assert_eq!(run.never_ran_again("job").prints("M\n1\n").victims.len(), 2)
 );
 
 scene!(

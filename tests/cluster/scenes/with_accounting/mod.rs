@@ -1,5 +1,6 @@
 //! The scenes that need slurmdbd and the epilog: see `guest/accounting`.
 
+use crate::guest::cell;
 use crate::judge::Run;
 
 mod lookup;
@@ -12,7 +13,25 @@ impl Run {
         let start = format!("{name}: ");
         let line = self.stdout.lines().find_map(|line| line.strip_prefix(&start)).unwrap();
         let runs = line.split(", ").map(|run| run.split_once(' ').unwrap());
-        runs.map(|(state, size)| (state, size.trim_end_matches('M').parse().unwrap())).collect()
+        let mut runs = Vec::from_iter(
+            runs.map(|(state, size)| (state, size.trim_end_matches('M').parse().unwrap())),
+        );
+        // Slurm 26.05 leaves a requeued run the state with which it ended.
+        if cell().starts_with("26.05") {
+            runs.iter_mut().rev().skip(1).for_each(|run| run.0 = "REQUEUED");
+        }
+        runs
+    }
+
+    /// It was requeued after a kill, and cancelled before it ran again.
+    #[track_caller]
+    fn never_ran_again(&self, name: &str) -> &Self {
+        let runs = self.runs(name);
+        assert!(
+            matches!(runs[..], [("REQUEUED" | "OUT_OF_MEMORY", _)] | [_, ("CANCELLED", 0)]),
+            "{runs:?}"
+        );
+        self
     }
 
     #[track_caller]
