@@ -75,6 +75,8 @@ fn both_crates_work_from_a_git_url_and_oomparse_can_be_published() {
         r#"mkdir $T/repository; tar -c --exclude=.git --exclude=target --exclude=corpus . | tar -xC $T/repository
         cd $T/repository; git init -q; git add .; git -c user.name=test -c user.email= commit -qm copy
         export CARGO_TARGET_DIR=$CARGO_TARGET_DIR/outside; log=$PWD/oomparse/tests/logs/linux-6.12.journal
+        # Cargo would take what it built from an earlier checkout as fresh.
+        rm -rf $CARGO_TARGET_DIR/debug/.fingerprint/oom*
         cargo package --quiet --locked --package oomparse
         cd $T; cargo install --quiet --debug --root $T --locked --git file://$T/repository oom-detect-cli
         bin/oom-detect explain $log | sed -n 2p

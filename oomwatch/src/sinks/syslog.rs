@@ -2,14 +2,16 @@
 
 use crate::log;
 use crate::step::Step;
-use oomreport::Record;
+use oomreport::{Record, Timestamp};
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::net::UnixDatagram;
-use std::time::{Duration, Instant};
-use syslog::{Facility, Formatter3164, Logger, LoggerBackend};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use syslog::{Facility, LogFormat, Logger, LoggerBackend, Severity};
 
 const SOCKET: &str = "/dev/log";
+const MONTHS: [&str; 12] =
+    ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 const MAX_WAITING: usize = 1024;
 /// A daemon that is full or absent is tried again after pauses that double. A node can have none at
 /// all, so after the longest, only the next kill and the step's end try again.
@@ -93,7 +95,40 @@ fn deliver(tag: &str, pid: u32, text: &str) -> io::Result<()> {
     let socket = UnixDatagram::unbound()?;
     socket.set_nonblocking(true)?;
     socket.connect(SOCKET)?;
-    let format =
-        Formatter3164 { facility: Facility::LOG_USER, hostname: None, process: tag.into(), pid };
-    Logger::new(LoggerBackend::Unix(socket), format).warning(text).map_err(io::Error::other)
+    let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let time = since_1970.as_micros().try_into().ok().and_then(Timestamp::from_unix_us);
+    let header = Header { time: time.ok_or(io::ErrorKind::InvalidData)?, tag, pid };
+    Logger::new(LoggerBackend::Unix(socket), header).warning(text).map_err(io::Error::other)
+}
+
+/// RFC 3164. The crate's own formatter would add 60 KiB to every slurmstepd, to parse its time format.
+struct Header<'a> {
+    time: Timestamp,
+    tag: &'a str,
+    pid: u32,
+}
+
+impl LogFormat<&str> for Header<'_> {
+    fn format<W: Write>(&self, out: &mut W, severity: Severity, text: &str) -> syslog::Result<()> {
+        let Self { time, tag, pid } = self;
+        let priority = Facility::LOG_USER as u8 | severity as u8;
+        let time = time.to_string();
+        let (month, day, clock) = (&time[5..7], &time[8..10], &time[11..19]);
+        let month = MONTHS[month.parse::<usize>().unwrap_or(1) - 1];
+        let message = format!("<{priority}>{month} {day} {clock} {tag}[{pid}]: {text}");
+        out.write_all(message.as_bytes()).map_err(syslog::Error::Write)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_header_has_the_priority_the_time_and_the_tag() {
+        let time = Timestamp::from_unix_us(1_796_202_245_000_000).unwrap();
+        let mut message = Vec::new();
+        Header { time, tag: "slurmd", pid: 7 }.warning(&mut message, "text").unwrap();
+        assert_eq!(String::from_utf8(message).unwrap(), "<12>Dec 02 09:04:05 slurmd[7]: text");
+    }
 }
