@@ -74,6 +74,7 @@ fn both_crates_work_from_a_git_url_and_oomparse_can_be_published() {
     let output = run(
         r#"mkdir $T/repository; tar -c --exclude=.git --exclude=target --exclude=corpus . | tar -xC $T/repository
         cd $T/repository; git init -q; git add .; git -c user.name=test -c user.email= commit -qm copy
+        # No other test may build in this folder, since files are removed from it.
         export CARGO_TARGET_DIR=$CARGO_TARGET_DIR/outside; log=$PWD/oomparse/tests/logs/linux-6.12.journal
         # Cargo would take what it built from an earlier checkout as fresh.
         rm -rf $CARGO_TARGET_DIR/debug/.fingerprint/oom*
@@ -90,7 +91,7 @@ fn both_crates_work_from_a_git_url_and_oomparse_can_be_published() {
 #[ignore = "builds the dependencies again: run `make test`"]
 fn a_release_that_is_no_release_stops_the_build() {
     let output = run(
-        "! SLURM_VERSION=latest $CARGO check --package oom-detect --target-dir $CARGO_TARGET_DIR/outside 2>&1",
+        "! SLURM_VERSION=latest $CARGO check --package oom-detect --target-dir $CARGO_TARGET_DIR/no-release 2>&1",
     );
     assert!(output.contains("SLURM_VERSION=\"latest\" is not a Slurm release"), "{output}");
 }
