@@ -3,11 +3,12 @@
 use crate::options;
 use crate::slurm::Spank;
 use oomparse::Printable;
-use oomwatch::request::Request;
+use oomwatch::request::{Request, restart_count};
 use oomwatch::step::{EXTERN, Step};
 use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 
+pub const BATCH_STEP: u32 = 0xffff_fffb;
 const NO_VALUE: u32 = 0xffff_fffe;
 
 pub struct Task {
@@ -23,7 +24,7 @@ pub fn step(spank: &Spank) -> Option<Step> {
         job: spank.job_id()?,
         name: match spank.step_id()? {
             0xffff_fffa => "interactive".into(),
-            0xffff_fffb => "batch".into(),
+            BATCH_STEP => "batch".into(),
             0xffff_fffc => EXTERN.into(),
             number => number.to_string(),
         },
@@ -38,8 +39,7 @@ pub fn step(spank: &Spank) -> Option<Step> {
 
 pub fn request(spank: &Spank, step: &Step, has_cgroup: bool) -> Request {
     let index = spank.array_task_id().filter(|&index| index < NO_VALUE);
-    let variable = |name: &str| spank.job_variable(&CString::new(name).ok()?);
-    let request = Request::new(step, spank.array_job_id().zip(index), &variable);
+    let request = Request::new(step, spank.array_job_id().zip(index), &variables(spank));
     Request {
         options: options::given(),
         has_cgroup,
@@ -47,6 +47,15 @@ pub fn request(spank: &Spank, step: &Step, has_cgroup: bool) -> Request {
             && (request.component.is_some() || spank.node_count().is_some_and(|count| count > 1)),
         ..request
     }
+}
+
+/// For a batch step that `--oom-retry` may run again. Slurm sets the variable after the task's fork.
+pub fn restarts(spank: &Spank, step: &Step) -> Option<u32> {
+    (step.is_batch() && options::given().retries > 0).then(|| restart_count(&variables(spank)))
+}
+
+fn variables(spank: &Spank) -> impl Fn(&str) -> Option<String> {
+    |name| spank.job_variable(&CString::new(name).ok()?)
 }
 
 pub fn task(spank: &Spank) -> Option<Task> {

@@ -1,10 +1,9 @@
 //! Corrects the environment of a job that `--oom-retry` has given more memory.
 
+use crate::items::BATCH_STEP;
 use crate::options;
 use crate::slurm::Spank;
 use std::ffi::CString;
-
-const BATCH_STEP: u32 = 0xffff_fffb;
 
 /// Slurm keeps `SLURM_MEM_PER_GPU` as it was at submission. Each srun would take that old size as its limit.
 pub fn correct_memory_per_gpu(spank: &Spank) -> Option<()> {

@@ -23,7 +23,7 @@ mod sampler;
 mod signals;
 pub mod sinks;
 mod site;
-mod slurm_conf;
+pub mod slurm_conf;
 pub mod sources;
 pub mod step;
 mod stop;

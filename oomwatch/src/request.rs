@@ -23,7 +23,7 @@ pub struct Request {
     /// In seconds since 1970.
     pub end_time: Option<u64>,
     pub options: Options,
-    /// How often the job has been requeued. For a batch step, only the controller can say.
+    /// How often the job has been requeued. A batch step learns that later.
     pub restarts: Option<u32>,
     /// By the job's `--open-mode`, if it has one.
     pub appends: Option<bool>,
@@ -103,14 +103,17 @@ impl Request {
                 None => Array::None,
             },
             end_time: whole.number("SLURM_JOB_END_TIME"),
-            restarts: step.is_srun().then(|| {
-                whole.text("SLURM_RESTART_COUNT").and_then(|it| it.parse().ok()).unwrap_or(0)
-            }),
+            restarts: step.is_srun().then(|| restart_count(get)),
             node_count: own.text("SLURM_JOB_NUM_NODES").and_then(|count| count.parse().ok()),
             appends: whole.text("SLURM_OPEN_MODE").map(|mode| mode == "a"),
             ..Self::default()
         }
     }
+}
+
+/// Slurm sets no variable for a job's first run.
+pub fn restart_count(get: &dyn Fn(&str) -> Option<String>) -> u32 {
+    get("SLURM_RESTART_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
 /// The job's place in a heterogeneous job, and the suffix of its variables.

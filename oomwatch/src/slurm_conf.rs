@@ -122,12 +122,16 @@ fn number(value: &str) -> Option<u64> {
 
 /// Whether a list such as `login,rack[1-4]n[01-16,20]` has this name.
 fn lists(list: &str, name: &str) -> bool {
+    split_list(list).any(|pattern| matches(pattern, name))
+}
+
+/// Splits at the commas outside brackets.
+pub fn split_list(list: &str) -> impl Iterator<Item = &str> {
     let mut is_in_brackets = false;
-    let mut patterns = list.split(|char| {
+    list.split(move |char| {
         is_in_brackets = char == '[' || (is_in_brackets && char != ']');
         char == ',' && !is_in_brackets
-    });
-    patterns.any(|pattern| matches(pattern, name))
+    })
 }
 
 fn matches(pattern: &str, name: &str) -> bool {

@@ -63,12 +63,17 @@ pub enum Event {
         pid: u32,
         by_sigkill: bool,
     },
+    /// How often the job has been requeued. A batch step's hooks learn that only at its end.
+    Restarts {
+        count: u32,
+    },
 }
 wire_enum!(Event {
     0 => Request { request },
     1 => Cgroups { hierarchy, step, leaf },
     2 => TaskStarted { id, pid, counter },
-    3 => TaskEnded { id, pid, by_sigkill }
+    3 => TaskEnded { id, pid, by_sigkill },
+    4 => Restarts { count }
 });
 
 impl Step {

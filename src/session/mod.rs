@@ -79,6 +79,9 @@ pub fn task_exit(spank: &Spank) {
     let Some(items::Task { id, pid }) = items::task(spank) else { return };
     session.at_the_first_task(spank, pid);
     session.running_pids.remove(&pid);
+    if let Some(count) = items::restarts(spank, &session.step) {
+        session.reporter.post(Event::Restarts { count });
+    }
     session.reporter.task_ended(id, pid, items::may_have_died_of_sigkill(spank));
     // After the last task, Slurm closes the user's stderr.
     if session.running_pids.is_empty() {

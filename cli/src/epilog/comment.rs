@@ -1,26 +1,10 @@
 //! Puts the note into the job's accounting record, beside whatever is there.
 
-use crate::slurm::accounting::{self, Run};
+use crate::slurm::accounting::{Run, latest_run};
 use crate::slurm::note::Note;
 use crate::slurm::{Commands, is_job_id};
-use std::time::{Duration, Instant};
 
-/// slurmctld passes a job's start and end on to the database in its own time.
-const PATIENCE: Duration = Duration::from_secs(5);
 const CLOCK_SKEW_SECONDS: i64 = 60;
-const PAUSE: Duration = Duration::from_secs(1);
-
-/// The job's latest run: once it has ended there, or else as it is after a while.
-pub fn latest_run(slurm: &Commands, id: &str, raw_id: u32) -> Result<Run, String> {
-    let limit = Instant::now() + PATIENCE;
-    loop {
-        let run = accounting::runs(slurm, id, raw_id)?.pop();
-        if run.as_ref().is_some_and(|run| run.end.is_some()) || Instant::now() >= limit {
-            return run.ok_or("sacct does not show the job".into());
-        }
-        std::thread::sleep(PAUSE);
-    }
-}
 
 pub fn write(
     slurm: &Commands,

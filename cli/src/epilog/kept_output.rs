@@ -1,7 +1,7 @@
 //! Keeps a run's output from the next run, which would empty its files. This runs as the job's user.
 
 use crate::slurm::conf::{self, Conf};
-use crate::slurm::output::Output;
+use crate::slurm::output::{Output, resolved};
 use oomreport::Line;
 use oomwatch::handoff::{Handoff, kept_output};
 use std::fs::{self, OpenOptions};
@@ -81,10 +81,4 @@ impl KeptOutput {
         let start = if tail.last().is_none_or(|&byte| byte == b'\n') { "" } else { "\n" };
         file.write_all(format!("{start}{line}").as_bytes())
     }
-}
-
-/// Slurm empties the file that a link points to. That file may have been moved aside already.
-fn resolved(file: PathBuf) -> PathBuf {
-    let target = || Some(file.with_file_name(fs::read_link(&file).ok()?));
-    file.canonicalize().ok().or_else(target).unwrap_or(file)
 }

@@ -5,8 +5,8 @@
 
 use super::kept_output::KeptOutput;
 use super::limits::Limits;
+use super::log;
 use super::outcome::Outcome;
-use super::{comment, log};
 use crate::slurm::accounting::{self, Run};
 use crate::slurm::controller::Job;
 use crate::slurm::{Commands, megabytes};
@@ -104,7 +104,9 @@ impl Retry<'_> {
             self.output.move_back();
             return Err(Outcome::OutputAtRisk);
         }
-        if !self.is_requeued() {
+        if self.is_requeued() {
+            self.look_again()?;
+        } else {
             self.requeue()?;
         }
         match self.raise_to(mb) {
@@ -170,7 +172,7 @@ impl Retry<'_> {
         if OWN_FAILURES.iter().any(|failure| reason.starts_with(failure)) {
             return Ok(());
         }
-        match comment::latest_run(self.slurm, id, *raw_id) {
+        match accounting::latest_run(self.slurm, id, *raw_id) {
             Err(_) | Ok(Run { end: None, .. }) => Err(Outcome::MayBeCancelled),
             Ok(Run { state, .. }) => match state.as_str() {
                 // The last is another node's doing, since we looked.
@@ -243,7 +245,6 @@ impl Retry<'_> {
 
     /// The largest size of any node's stays.
     fn raise_to(&mut self, mb: u64) -> Result<Outcome, Outcome> {
-        self.look_again()?;
         let before = Request::of(&self.job).ok_or(Outcome::NoSize)?;
         if before.mb < mb {
             self.set(Request { mb, ..before })?;

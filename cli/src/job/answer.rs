@@ -3,6 +3,7 @@
 use super::report::{self, Found, Report};
 use crate::slurm::accounting::Run;
 use crate::slurm::note::Note;
+use crate::slurm::output::resolved;
 use crate::terminal::shown_path;
 use oomwatch::handoff::kept_output;
 
@@ -31,6 +32,7 @@ pub struct Kill {
 pub struct Evidence<'a> {
     /// Oldest first.
     pub runs: &'a [Run],
+    pub latest: &'a Run,
     /// Why the runs are not from the accounting.
     pub accounting_error: Option<&'a str>,
     /// The site's epilog would have left a note by now.
@@ -39,9 +41,7 @@ pub struct Evidence<'a> {
 
 impl Evidence<'_> {
     pub fn answer(&self) -> Answer {
-        let Some(latest) = self.runs.last() else {
-            return Answer::CannotTell("Slurm does not know this job".into());
-        };
+        let latest = self.latest;
         let file = latest.output.stderr_file();
         let (mut shared_report, no_output) = match report::search(&file, &latest.output) {
             Ok(Found::Report(report)) => (Some(report), None),
@@ -99,8 +99,7 @@ impl Evidence<'_> {
 
 /// From the file that a retry has moved aside.
 fn kept_report(run: &Run, number: usize) -> Option<Report> {
-    let file = run.output.stderr_file();
-    let file = file.canonicalize().unwrap_or(file);
+    let file = resolved(run.output.stderr_file());
     let kept = kept_output(&file, run.output.raw_id, number.try_into().ok()?);
     match report::search(&kept, &run.output) {
         Ok(Found::Report(report)) => Some(report),

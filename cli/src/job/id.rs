@@ -1,6 +1,7 @@
 //! Job ids, as Slurm prints them.
 
 use crate::slurm::is_job_id;
+use oomwatch::slurm_conf::split_list;
 use std::ops::RangeInclusive;
 
 const FORM: &str = "give a job's id as Slurm prints it, such as 4711, 10_2, 10_[1-4] or 12+1";
@@ -15,12 +16,7 @@ pub struct JobId {
 
 /// A list, with commas. A step stands for its job.
 pub fn parse_list(text: &str) -> Result<Vec<JobId>, &'static str> {
-    let mut is_in_brackets = false;
-    let ids = text.split(|char| {
-        is_in_brackets = char == '[' || (is_in_brackets && char != ']');
-        char == ',' && !is_in_brackets
-    });
-    ids.map(|id| JobId::parse(id.trim()).ok_or(FORM)).collect()
+    split_list(text).map(|id| JobId::parse(id.trim()).ok_or(FORM)).collect()
 }
 
 impl JobId {

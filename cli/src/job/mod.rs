@@ -39,21 +39,22 @@ pub fn run(args: &args::Job, out: &mut impl Write) -> io::Result<bool> {
             jobs.into_iter().map(|job| (job.id.clone(), job)).collect()
         }));
         let (jobs, accounting_error) = look_up(&slurm, id, &controller);
-        for runs in &jobs {
+        for (runs, latest) in jobs.iter().filter_map(|runs| Some((runs, runs.last()?))) {
             let accounting_error = accounting_error.as_deref();
             let would_have_a_note = notes_since.is_some_and(|since| {
                 runs.iter().all(|run| run.start >= Some(since) && is_epilog_over(run, &controller))
             });
-            let answer = Evidence { runs, accounting_error, would_have_a_note }.answer();
+            let evidence = Evidence { runs, latest, accounting_error, would_have_a_note };
+            let answer = evidence.answer();
             let is_unknown = runs.iter().all(|run| run.state.is_empty());
             if is_unknown && !matches!(answer, Answer::Kill(_)) {
                 is_sound = false;
                 warn(format_args!("job {}: {}", id.query, accounting_error.unwrap_or_default()));
             }
             if args.json {
-                print::json(out, runs, &answer)?;
+                print::json(out, &evidence, &answer)?;
             } else {
-                print::text(out, runs, &answer)?;
+                print::text(out, &evidence, &answer)?;
             }
         }
     }

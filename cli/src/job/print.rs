@@ -1,8 +1,7 @@
-//! One job's answer, as text or as JSON. Each job has at least one run.
+//! One job's answer, as text or as JSON.
 
-use super::answer::{Answer, Kill};
+use super::answer::{Answer, Evidence, Kill};
 use super::report::Report;
-use crate::slurm::accounting::Run;
 use crate::slurm::note::Note;
 use crate::slurm::size;
 use crate::terminal::{Style, paint, shown, shown_path};
@@ -23,8 +22,8 @@ struct Object<'a> {
     oom_run: Option<usize>,
 }
 
-pub fn json(out: &mut impl Write, runs: &[Run], answer: &Answer) -> io::Result<()> {
-    let Some(latest) = runs.last() else { return Ok(()) };
+pub fn json(out: &mut impl Write, evidence: &Evidence, answer: &Answer) -> io::Result<()> {
+    let Evidence { runs, latest, .. } = evidence;
     let (oom, kill) = match answer {
         Answer::Kill(kill) => (Some(true), Some(kill)),
         Answer::NoKill(_) => (Some(false), None),
@@ -55,8 +54,8 @@ pub fn json(out: &mut impl Write, runs: &[Run], answer: &Answer) -> io::Result<(
     writeln!(out, "{}", serde_json::to_string(&object)?)
 }
 
-pub fn text(out: &mut impl Write, runs: &[Run], answer: &Answer) -> io::Result<()> {
-    let Some(latest) = runs.last() else { return Ok(()) };
+pub fn text(out: &mut impl Write, evidence: &Evidence, answer: &Answer) -> io::Result<()> {
+    let Evidence { runs, latest, .. } = evidence;
     let state =
         Some(&latest.state).filter(|it| !it.is_empty()).map(|it| format!(" ({})", shown(it)));
     let job = format!("Job {}{}:", shown(&latest.output.id), state.unwrap_or_default());

@@ -4,10 +4,14 @@ use super::Commands;
 use super::note::Note;
 use super::output::Output;
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 /// Names, folders and comments can hold `|` and newlines.
 const DELIMITER: &str = "\x1f";
 const FIELDS: &str = "JobIDRaw,JobID,State,Start,End,NTasks,NNodes,SystemComment,AdminComment,JobName,User,WorkDir,NodeList";
+/// slurmctld passes a job's start and end on to the database in its own time.
+const PATIENCE: Duration = Duration::from_secs(5);
+const PAUSE: Duration = Duration::from_secs(1);
 
 /// A job that was requeued has several.
 #[derive(Clone, Debug, Default)]
@@ -48,18 +52,33 @@ impl Run {
 pub fn jobs(slurm: &Commands, id: &str) -> Result<Vec<Vec<Run>>, String> {
     // They are new in Slurm 24.05.
     let has_paths = slurm.run("sacct", &["--helpformat"])?.contains("StdErr");
-    let fields = format!("{FIELDS}{}", if has_paths { ",StdOut,StdErr" } else { "" });
-    let values = [("format", &*fields), ("delimiter", DELIMITER), ("jobs", id)];
+    ask(slurm, id, &format!("{FIELDS}{}", if has_paths { ",StdOut,StdErr" } else { "" }))
+}
+
+fn ask(slurm: &Commands, id: &str, fields: &str) -> Result<Vec<Vec<Run>>, String> {
+    let values = [("format", fields), ("delimiter", DELIMITER), ("jobs", id)];
     let values = values.map(|(option, value)| format!("--{option}={value}"));
     let mut arguments = vec!["--duplicates", "--noheader", "--parsable"];
     arguments.extend(values.iter().map(String::as_str));
     Ok(by_job(parse(&slurm.run("sacct", &arguments)?)))
 }
 
-/// The runs of one job. None if the database has not heard of it.
+/// The runs of one job, without their file names. None if the database has not heard of it.
 pub fn runs(slurm: &Commands, id: &str, raw_id: u32) -> Result<Vec<Run>, String> {
     let is_it = |runs: &Vec<Run>| runs.iter().any(|run| run.output.raw_id == raw_id);
-    Ok(jobs(slurm, id)?.into_iter().find(is_it).unwrap_or_default())
+    Ok(ask(slurm, id, FIELDS)?.into_iter().find(is_it).unwrap_or_default())
+}
+
+/// The job's latest run: once it has ended there, or else as it is after a while.
+pub fn latest_run(slurm: &Commands, id: &str, raw_id: u32) -> Result<Run, String> {
+    let limit = Instant::now() + PATIENCE;
+    loop {
+        let run = runs(slurm, id, raw_id)?.pop();
+        if run.as_ref().is_some_and(|run| run.end.is_some()) || Instant::now() >= limit {
+            return run.ok_or("sacct does not show the job".into());
+        }
+        std::thread::sleep(PAUSE);
+    }
 }
 
 fn parse(text: &str) -> Vec<Run> {

@@ -66,6 +66,12 @@ impl Output {
     }
 }
 
+/// Slurm empties the file that a link points to. That file may have been moved aside already.
+pub fn resolved(file: PathBuf) -> PathBuf {
+    let target = || Some(file.with_file_name(std::fs::read_link(&file).ok()?));
+    file.canonicalize().ok().or_else(target).unwrap_or(file)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,7 +11,8 @@ use std::process::Child;
 #[derive(Debug, Default)]
 pub(super) struct Actions {
     handoff: Option<Handoff>,
-    is_handed_off: bool,
+    /// The epilog's file lacks what `handoff` says.
+    has_news: bool,
     stop: Stop,
 }
 
@@ -22,7 +23,16 @@ impl Actions {
             |old: &Handoff| old.suggested_kb.is_none() && victim.record.suggested_mem_kb.is_some();
         if context.site.has_epilog && self.handoff.as_ref().is_none_or(has_more) {
             self.handoff = Some(Handoff::new(victim, context));
-            self.is_handed_off = false;
+            self.has_news = true;
+        }
+    }
+
+    fn leave_the_handoff(&mut self, context: &Context) {
+        if let Some(handoff) = &self.handoff
+            && std::mem::take(&mut self.has_news)
+            && let Err(error) = handoff.leave(context)
+        {
+            log::info(&format!("cannot leave a file for the epilog: {error}"));
         }
     }
 }
@@ -47,21 +57,16 @@ impl Pipeline {
                 self.sinks.user.add_line(Stop::line(context));
             }
         }
-        if let Some(handoff) = actions.handoff.as_ref().filter(|_| !actions.is_handed_off) {
-            actions.is_handed_off = true;
-            if let Err(error) = handoff.leave(context) {
-                log::info(&format!("cannot leave a file for the epilog: {error}"));
-            }
-        }
+        actions.leave_the_handoff(context);
     }
 
-    /// How often the job has been requeued, once the controller has said that.
+    /// How often the job has been requeued.
     pub fn set_restarts(&mut self, restarts: u32) {
         self.context.request.restarts = Some(restarts);
         if let Some(handoff) = &mut self.actions.handoff {
             handoff.restarts = Some(restarts);
-            self.actions.is_handed_off = false;
-            self.act(false);
+            self.actions.has_news = true;
+            self.actions.leave_the_handoff(&self.context);
         }
     }
 

@@ -122,6 +122,9 @@ impl Pipeline {
                 ));
                 self.counters = self.wants_counters.then(|| Counters::new(hierarchy, step));
             }
+            // The controller's word is better, since a job can inherit the variable.
+            Event::Restarts { .. } if self.context.request.restarts.is_some() => {}
+            Event::Restarts { count } => self.set_restarts(count),
             Event::TaskStarted { id, pid, counter } => self.start_task(id, pid, counter),
             Event::TaskEnded { id, pid, by_sigkill } => {
                 self.context.running_tasks.remove(&pid);

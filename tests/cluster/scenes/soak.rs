@@ -51,6 +51,9 @@ scene!(
                 "{kill:?}"
             );
         }
+        if others.is_empty() {
+            run.names_tasks(&[0; 16]);
+        }
         for hog in hogs {
             let told =
                 run.stderr.matches(&format!("pid {} on node1 was task 0", hog["pid"])).count();

@@ -24,13 +24,13 @@ scene!(
     seconds = 400,
     r#"accounting; watch_the_epilog
      for theirs in 'bb: ok (1)' Capitals '{"a":1}'; do
-         pause_at --helpformat; submit --mem=60 --wrap 'hog 90'; await_pause
+         pause_at --duplicates; submit --mem=60 --wrap 'hog 90'; await_pause
          await eval '[[ $(sacct -nX -j $job) ]]'
          mariadb slurm_acct_db -e "update guest_job_table set system_comment='$theirs' where id_job=$job"
          resume; drain_queue; notes
      done"#,
-    |run| run
-        .prints("bb: ok (1) oom-detect(cause=job_limit limit=60")
-        .prints("\nCapitals")
-        .prints("\n{\"a\":1}|oom-detect(cause=")
+    |run| {
+        run.notes("bb: ok (1) oom-detect(cause=job_limit limit=60M ");
+        run.prints("\nCapitals").prints("\n{\"a\":1}|oom-detect(cause=");
+    }
 );

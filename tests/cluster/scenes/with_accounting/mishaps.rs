@@ -39,7 +39,7 @@ scene!(
 
 scene!(
     a_second_node_does_not_undo_a_cancel,
-    seconds = 300,
+    seconds = 500,
     format!(
         "{SUBMIT}
          mkdir -p /etc/slurm/late; undo rm -r /etc/slurm/late; undo mv /etc/slurm/late/epilog /usr/libexec/oom-detect/
@@ -47,11 +47,17 @@ scene!(
          echo '#!/bin/sh
              [ $SLURMD_NODENAME = node2 ] || until [ -e /scene/work/go ]; do sleep 0.1; done
              exec /etc/slurm/late/epilog' | install /dev/stdin /usr/libexec/oom-detect/epilog
-         submit -p two -N2 --mem=60 --oom-retry --wrap 'sleep 3; srun -N1 -n1 -w node2 hog 90; hog 90'
-         await_in_the_queue grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; touch go
-         runs job; grep -c requeue calls"
+         cancel_between_the_nodes() {{
+             submit -p two -N2 --mem=60 --oom-retry --wrap 'sleep 3; srun -N1 -n1 -w node2 hog 90; hog 90'
+             await_in_the_queue grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; touch go
+             runs $1; echo $1 requeued $(grep -c requeue calls); rm go; : >calls
+         }}
+         cancel_between_the_nodes monitor; plugin epilog monitor=none; cancel_between_the_nodes alone"
     ),
-    |run| assert_eq!(run.never_ran_again("job").prints("M\n1\n").victims.len(), 2)
+    |run| {
+        run.never_ran_again("monitor").prints("monitor requeued 1\n");
+        assert_eq!(run.never_ran_again("alone").prints("alone requeued 1\n").victims.len(), 4);
+    }
 );
 
 scene!(

@@ -18,7 +18,10 @@ impl Run {
         );
         // Slurm 26.05 leaves a requeued run the state with which it ended.
         if cell().starts_with("26.05") {
-            runs.iter_mut().rev().skip(1).for_each(|run| run.0 = "REQUEUED");
+            let earlier = runs.iter_mut().rev().skip(1);
+            let by_itself =
+                earlier.filter(|run| ["OUT_OF_MEMORY", "FAILED", "COMPLETED"].contains(&run.0));
+            by_itself.for_each(|run| run.0 = "REQUEUED");
         }
         runs
     }
@@ -27,11 +30,20 @@ impl Run {
     #[track_caller]
     fn never_ran_again(&self, name: &str) -> &Self {
         let runs = self.runs(name);
-        assert!(
-            matches!(runs[..], [("REQUEUED" | "OUT_OF_MEMORY", _)] | [_, ("CANCELLED", 0)]),
-            "{runs:?}"
-        );
+        let requeued = if cell().starts_with("26.05") { "OUT_OF_MEMORY" } else { "REQUEUED" };
+        let is_so = match runs[..] {
+            [(only, _)] => only == requeued,
+            [first, second] => (first.0, second) == ("REQUEUED", ("CANCELLED", 0)),
+            _ => false,
+        };
+        assert!(is_so, "{runs:?}");
         self
+    }
+
+    /// Before Slurm 23.02, sacctmgr stores a note in lower case.
+    #[track_caller]
+    fn notes(&self, text: &str) -> &Self {
+        self.prints(&if cell().as_str() < "23.02" { text.to_lowercase() } else { text.into() })
     }
 
     #[track_caller]

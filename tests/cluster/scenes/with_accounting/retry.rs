@@ -16,7 +16,7 @@ print(\"starts\", flush=True); multiprocessing.get_context(\"fork\").Pool(3).map
         run.ran("pool", AGAIN).ran("large", AGAIN).prints("pool done").prints("array done");
         run.prints(".run1 <==\n").prints("so --oom-retry runs it again, with --mem=");
         run.prints("This is run 2. Run 1 ran out of memory").prints("The earlier output is in err.job");
-        run.prints("oom-detect(cause=job_limit limit=100").prints(" node=node1 more_memory_helps=yes estimate=");
+        run.notes("oom-detect(cause=job_limit limit=100M node=node1 more_memory_helps=yes estimate=");
         run.prints("(COMPLETED): a process was killed for memory in run 1 of 2. From the report in ");
         assert_eq!(run.runs("large")[1].1 << 10, run.records.last().unwrap()["suggested_mem_kb"]);
     }
@@ -103,6 +103,13 @@ scene!(
     seconds = 300,
     "accounting; SLURM_OPEN_MODE=a submit --mem=60 --oom-retry --wrap 'hog 90'; runs job; cat slurm-$job.out*",
     |run| run.ran("job", AGAIN).prints("reached its limit of 60M")
+);
+
+scene!(
+    several_partitions_and_the_node_in_a_files_name,
+    seconds = 300,
+    "accounting; submit -p one,two --mem=60 --oom-retry -o on-%N --wrap 'hog 90'; runs job; tail on-*",
+    |run| run.ran("job", AGAIN).prints(".run1 <==\n").prints("The earlier output is in on-node")
 );
 
 scene!(
