@@ -52,7 +52,8 @@ Examples:
     #[command(after_help = "\
 Examples:
   sudo oom-detect doctor
-  oom-detect doctor --conf /etc/slurm/slurm.conf")]
+  sudo oom-detect doctor --try
+  oom-detect doctor --json --conf /etc/slurm/slurm.conf")]
     Doctor(Doctor),
     /// Show the memory and health of this node's accelerators
     #[command(after_help = "\
@@ -128,9 +129,18 @@ pub enum By {
 
 #[derive(Debug, clap::Args)]
 pub struct Doctor {
-    /// Slurm's configuration [default: $SLURM_CONF, or the usual places]
+    /// Slurm's configuration [default: $SLURM_CONF, or the one that slurmd uses]
     #[arg(long, value_name = "FILE")]
     pub conf: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    /// Also run one small job that outgrows its limit, and check its report
+    #[arg(long = "try")]
+    pub trial: bool,
+    /// Is the program of that job. Not for use from outside.
+    #[arg(long, hide = true)]
+    pub worker: bool,
 }
 
 #[derive(Debug, clap::Args)]

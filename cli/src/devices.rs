@@ -58,10 +58,7 @@ pub fn run(args: &Devices, out: &mut impl Write) -> io::Result<bool> {
         // The plugin does not wait for the slowest family.
         if args.service {
             for device in &mut devices {
-                device.in_step = filter
-                    .as_ref()
-                    .zip(device.file.as_ref())
-                    .and_then(|(it, file)| it.admits(file));
+                device.in_step = device.is_admitted(|file| filter.as_ref()?.admits(file));
             }
             write_json(out, &devices)?;
         }

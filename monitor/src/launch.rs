@@ -34,7 +34,7 @@ fn leave_the_jobs_cgroups() -> io::Result<()> {
         let Some(job) = SlurmPath::parse(path).map(|path| path.job_cgroup) else { continue };
         let hierarchy = Hierarchy::of_controllers(controllers, path);
         let outside = match hierarchy.version {
-            Version::V1 => Vec::new(),
+            Version::V1 => hierarchy.top.clone(),
             // Where Slurm keeps each slurmstepd until it has a job.
             Version::V2 => [ancestors(job).nth(1).unwrap_or_default(), b"/system"].concat(),
         };

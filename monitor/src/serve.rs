@@ -155,6 +155,10 @@ impl<'a> Monitor<'a> {
                     let devices = |path| Devices::new(path, node, hierarchy.version, &step.cgroup);
                     self.pipeline.sinks.devices = self.device_socket.take().map(devices);
                 }
+                // A shared GPU's figures are several jobs'.
+                if matches!(&event, Event::Request { request } if request.shares_gpus) {
+                    (self.device_socket, self.pipeline.sinks.devices) = (None, None);
+                }
                 if let Event::Request { request } = &event
                     && self.has_epilog
                 {

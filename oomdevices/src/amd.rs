@@ -1,6 +1,6 @@
 //! AMD GPUs, through amdgpu's files in sysfs.
 
-use crate::sysfs::{number, numbered, render_node, text, word};
+use crate::sysfs::{drm_files, number, numbered, text, word};
 use crate::{Device, Family};
 use std::path::{Path, PathBuf};
 
@@ -38,7 +38,7 @@ fn read_card(mut device: Device, card: &Path, sysfs: &Path) -> Device {
     device.name = word(card.join("product_name"));
     device.id = word(card.join("unique_id"));
     device.pci_address = field("uevent", "PCI_SLOT_NAME=");
-    device.file = render_node(card);
+    (device.file, device.card_file) = drm_files(card);
     device.driver = word(sysfs.join("module/amdgpu/version"));
     (device.memory_used_kb, device.memory_total_kb) =
         (kb("mem_info_vram_used"), kb("mem_info_vram_total"));

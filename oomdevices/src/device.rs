@@ -1,5 +1,5 @@
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// One accelerator. What its vendor does not tell is `None`, never zero.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub struct Device {
     pub pci_address: Option<String>,
     /// The device file that a job needs in order to use all of it.
     pub file: Option<PathBuf>,
+    /// A GPU's second device file, `/dev/dri/cardN`. Slurm can hand it out by either.
+    pub card_file: Option<PathBuf>,
     /// The driver's version.
     pub driver: Option<String>,
     /// Its memory in use.
@@ -54,6 +56,12 @@ pub struct Process {
 }
 
 impl Device {
+    /// Whether it is a step's, given which files that step may open. A file that is no GRES is open
+    /// to every step, so one that is refused decides.
+    pub fn is_admitted(&self, admits: impl Fn(&Path) -> Option<bool>) -> Option<bool> {
+        self.file.iter().chain(&self.card_file).filter_map(|file| admits(file)).min()
+    }
+
     pub(crate) fn new(vendor: &str, index: u32) -> Self {
         Self { vendor: vendor.into(), index, ..Self::default() }
     }
@@ -79,4 +87,19 @@ impl Device {
 
 pub(crate) fn pci_address(domain: u32, bus: u32, device: u32, function: u32) -> String {
     format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn either_of_a_gpus_files_can_be_the_gres() {
+        let (file, card_file) = (Some("renderD128".into()), Some("card0".into()));
+        let gpu = Device { file, card_file, ..Device::default() };
+        for (refused, is_its) in [("renderD128", false), ("card0", false), ("card1", true)] {
+            assert_eq!(gpu.is_admitted(|file| Some(file != Path::new(refused))), Some(is_its));
+        }
+        assert_eq!(gpu.is_admitted(|_| None), None);
+    }
 }

@@ -26,8 +26,11 @@ pub fn numbered(folder: &Path, prefix: &str) -> Vec<(u32, PathBuf)> {
     found
 }
 
-/// The render node of the GPU whose PCI folder this is.
-pub fn render_node(device: &Path) -> Option<PathBuf> {
-    let (minor, _) = numbered(&device.join("drm"), "renderD").into_iter().next()?;
-    Some(format!("/dev/dri/renderD{minor}").into())
+/// The render node and the card file of the GPU whose PCI folder this is.
+pub fn drm_files(device: &Path) -> (Option<PathBuf>, Option<PathBuf>) {
+    let file = |kind| {
+        let (minor, _) = numbered(&device.join("drm"), kind).into_iter().next()?;
+        Some(format!("/dev/dri/{kind}{minor}").into())
+    };
+    (file("renderD"), file("card"))
 }

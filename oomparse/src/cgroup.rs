@@ -54,8 +54,16 @@ pub fn memory_mount(mountinfo: &[u8], version: Version) -> Option<&[u8]> {
 
 /// The same for the hierarchy of any of the [`memberships`].
 pub fn mount<'a>(mountinfo: &'a [u8], controllers: &[u8]) -> Option<&'a [u8]> {
+    mounts(mountinfo, controllers).find(|(root, _)| root == b"/").map(|(_, place)| place)
+}
+
+/// Every mount of such a hierarchy: the cgroup at its top, and its place. A container may have only a subtree.
+pub fn mounts<'a>(
+    mountinfo: &'a [u8],
+    controllers: &[u8],
+) -> impl Iterator<Item = (&'a [u8], &'a [u8])> {
     let first = split_once(controllers, b",").map_or(controllers, |(first, _)| first);
-    lines(mountinfo).find_map(|line| {
+    lines(mountinfo).filter_map(move |line| {
         let (mount, filesystem) = split_once(line, b" - ")?;
         let mut fields = mount.split(|&byte| byte == b' ').skip(3);
         let (root, place) = (fields.next()?, fields.next()?);
@@ -65,7 +73,7 @@ pub fn mount<'a>(mountinfo: &'a [u8], controllers: &[u8]) -> Option<&'a [u8]> {
             b"" => kind == b"cgroup2",
             _ => kind == b"cgroup" && lists(options, first),
         };
-        (wanted && root == b"/").then_some(place)
+        wanted.then_some((root, place))
     })
 }
 

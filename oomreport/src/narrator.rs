@@ -131,8 +131,9 @@ fn diagnosis(victim: &Victim, cause: Cause, is_first: bool) -> Vec<Line> {
         Cause::StepLimit => "step",
         _ => "cgroup",
     };
-    // A GPU's memory can be a NUMA node.
-    let was_host = cause != Cause::Numa && !facts.not_a_limit && !facts.manual;
+    // A GPU's memory can be a NUMA node, and on an APU it is the node's own.
+    let was_host =
+        !matches!(cause, Cause::Numa | Cause::Node) && !facts.not_a_limit && !facts.manual;
     let rss_is_above =
         record.rss_kb.zip(record.limit_kb).is_some_and(|(rss, kb)| rss >> 10 > kb >> 10);
     let what_ran_out = joined([

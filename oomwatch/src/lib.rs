@@ -15,6 +15,7 @@ mod enrich;
 pub mod fault;
 pub mod handoff;
 pub mod log;
+pub mod namespaces;
 pub mod options;
 pub mod pipeline;
 pub mod protocol;

@@ -17,6 +17,8 @@ pub struct Request {
     pub option: Option<MemoryOption>,
     pub option_is_unsure: bool,
     pub has_gpus: bool,
+    /// It has a part of a GPU, by shards or MPS.
+    pub shares_gpus: bool,
     pub component: Option<u32>,
     pub partition: Option<String>,
     pub array: Array,
@@ -38,6 +40,7 @@ wire_struct!(Request {
     option,
     option_is_unsure,
     has_gpus,
+    shares_gpus,
     component,
     partition,
     array,
@@ -95,6 +98,9 @@ impl Request {
             option,
             option_is_unsure,
             has_gpus,
+            shares_gpus: ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"]
+                .iter()
+                .any(|name| whole.text(name).is_some()),
             component,
             partition: own.text("SLURM_JOB_PARTITION"),
             array: match element {
@@ -206,6 +212,18 @@ mod tests {
         ] {
             let request = request("batch", variables);
             assert_eq!((request.option, request.option_is_unsure), expected, "{variables}");
+        }
+    }
+
+    #[test]
+    fn shards_and_mps_share_a_gpu() {
+        for (name, shares) in [
+            ("SLURM_SHARDS_ON_NODE", true),
+            ("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", true),
+            ("SLURM_STEP_GPUS", false),
+        ] {
+            let get = |asked: &str| (asked == name).then(|| "1".into());
+            assert_eq!(Request::new(&Step::default(), None, &get).shares_gpus, shares);
         }
     }
 

@@ -149,7 +149,26 @@ fn the_pid_of_a_task_that_was_sigkilled_long_ago_proves_nothing() {
 }
 
 #[test]
-fn in_a_cgroup_namespace_the_counters_tell_at_once() {
+fn in_a_cgroup_namespace_the_counters_prove_a_report() {
+    let node = Node::new();
+    node.link("/proc/self/ns/cgroup", "cgroup:[4026532999]");
+    let stepd = Stepd::start(&node, "");
+    let path = node.task_cgroup(1);
+    node.raise(&path, 1);
+    node.log_report(71, &format!("/container{path}"));
+    stepd.hears("reached its limit of 100M");
+    // A second container, or the host, can run the same step. Then nothing says whose line is whose.
+    stepd.meanwhile(|| {
+        node.log_report(72, &path);
+        node.raise(&path, 1);
+        node.log_report(73, &format!("/container{path}"));
+    });
+    stepd.hears("task1: [?]");
+    assert_eq!(stepd.finish().says("task1: [hog]").victims(), "1/71/child 1/?/?");
+}
+
+#[test]
+fn outside_a_cgroup_namespace_a_containers_kill_is_foreign() {
     let node = Node::new();
     let stepd = Stepd::start(&node, "");
     node.raise(&node.task_cgroup(1), 1);

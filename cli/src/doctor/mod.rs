@@ -1,98 +1,96 @@
 //! `oom-detect doctor`
 
+mod epilog;
+mod findings;
 mod library;
+mod limits;
 mod monitor;
-mod outlook;
 mod outputs;
 mod plugstack;
+mod promise;
+mod site;
 mod slurm;
+mod slurmd;
+mod sources;
+mod trial;
 
 use crate::args::Doctor;
-use crate::slurm::conf::{self, Conf};
 use crate::slurm::plugstack::{FILE_NAME, path as plugstack_path};
-use crate::terminal::{Style, counted, paint, shown_path};
+use crate::terminal::shown_path;
+use findings::Findings;
 use oomwatch::config::Config;
-use slurm::Slurm;
-use std::fmt::Display;
+use promise::Promise;
+use site::Site;
 use std::io::{self, Write};
-use std::path::Path;
-
-/// What the checks found, in order.
-#[derive(Default)]
-struct Findings {
-    lines: Vec<String>,
-    failures: u64,
-}
-
-impl Findings {
-    fn add(&mut self, style: Style, mark: &str, text: impl Display) {
-        self.lines.push(format!("{} {text}", paint(style, format_args!("{mark:4}"))));
-    }
-
-    fn ok(&mut self, text: impl Display) {
-        self.add(Style::Green, "ok", text);
-    }
-
-    /// It works, but could do more, or cannot be checked from here.
-    fn note(&mut self, text: impl Display) {
-        self.add(Style::Yellow, "note", text);
-    }
-
-    fn fail(&mut self, text: impl Display) {
-        self.failures += 1;
-        self.add(Style::Red, "FAIL", text);
-    }
-}
+use std::path::{Path, PathBuf};
 
 pub fn run(args: &Doctor, out: &mut impl Write) -> io::Result<bool> {
-    let mut findings = Findings::default();
-    examine(args, &mut findings);
-    findings.lines.iter().try_for_each(|line| writeln!(out, "{line}"))?;
-    match findings.failures {
-        0 => writeln!(out, "\nThe plugin is set up.")?,
-        count => writeln!(out, "\n{} to mend.", counted(count, "problem"))?,
+    if args.worker {
+        return trial::outgrow(out).map(|()| true);
     }
-    Ok(findings.failures == 0)
+    let mut findings = Findings::default();
+    let promise = examine(args, &mut findings);
+    findings.promise = promise.filter(|_| findings.failures() == 0);
+    if args.json {
+        findings.write_json(out)?;
+    } else {
+        findings.write_text(out)?;
+    }
+    Ok(findings.failures() == 0)
 }
 
-fn examine(args: &Doctor, findings: &mut Findings) {
-    let slurm = Slurm::find();
-    match &slurm {
-        Some(slurm) => findings.ok(format_args!("Slurm {} is installed.", slurm.release)),
-        None => findings
-            .fail("Slurm is not installed: neither slurmd nor srun on the PATH gives a version."),
+fn examine(args: &Doctor, findings: &mut Findings) -> Option<Promise> {
+    let host = nix::unistd::gethostname().unwrap_or_default();
+    findings.node = host.to_string_lossy().split('.').next().unwrap_or_default().into();
+    let named = args.conf.clone().or_else(|| std::env::var_os("SLURM_CONF").map(PathBuf::from));
+    let site = Site::find(named, findings.about("slurm"))?;
+    if let Some(name) = site.slurmd.as_ref().and_then(|slurmd| slurmd.node_name()) {
+        findings.node = name.into();
     }
-    let path = args.conf.clone().unwrap_or_else(conf::usual_path);
-    let conf = Conf::read(&path).map_err(|error| {
-        findings
-            .fail(format_args!("Cannot read {error}. Name slurm.conf with --conf or SLURM_CONF."));
-    });
-    let Ok(conf) = conf else { return };
-    let folder = path.parent().unwrap_or(Path::new("/"));
 
-    let entry = plugstack::check(&plugstack_path(&path, &conf), findings);
+    let config = check_the_plugin(&site, findings);
+    let sources = sources::check(&config, &site, findings);
+    limits::check(&site, findings.about("limits"));
+    limits::check_max_mem(&config, &site, findings.about("max_mem"));
+    epilog::check(&config, &site, findings.about("epilog"));
+    outputs::check(&config, &site.cgroup_conf, findings);
+
+    let promise = Promise::new(&config, &site, &sources);
+    match promise {
+        None => findings
+            .about("sources")
+            .fail("Users get nothing: no source that is switched on works here."),
+        Some(promise) if args.trial && findings.failures() == 0 => {
+            trial::check(&site, promise, findings.about("try"));
+        }
+        Some(_) => {}
+    }
+    promise
+}
+
+fn check_the_plugin(site: &Site, findings: &mut Findings) -> Config {
+    let path = plugstack_path(&site.path, &site.conf);
+    let entry = plugstack::check(&path, site.is_configless(), findings.about("plugstack"));
     let file = entry.as_ref().map_or(Path::new(FILE_NAME), |entry| &entry.file);
-    let library = slurm::find_plugin(file, conf.get("PluginDir"), slurm.as_ref());
+    let library = slurm::find_plugin(file, site.conf.get("PluginDir"), site.slurm.as_ref());
+    findings.about("library");
     match &library {
-        Ok(library) => library::check(library, slurm.as_ref(), findings),
+        Ok(library) => library::check(library, site.slurm.as_ref(), findings),
         Err(places) => {
             findings.fail(format_args!("{} is not installed{places}.", shown_path(file)))
         }
     }
 
-    let node = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let arguments = entry.iter().flat_map(|entry| &entry.arguments).map(String::as_bytes);
-    let (config, complaints) = Config::parse(arguments, node.split('.').next().unwrap_or_default());
+    let (config, complaints) = Config::parse(arguments, &findings.node);
+    findings.about("arguments");
     if entry.is_some() && complaints.is_empty() {
         findings.ok("Its arguments are valid.");
     }
     complaints.iter().for_each(|complaint| findings.fail(format_args!("It has a {complaint}.")));
 
     if let Ok(library) = &library {
-        monitor::check(&config, library, findings);
+        monitor::check(&config, library, findings.about("monitor"));
     }
-
-    let cgroup_conf = Conf::read(&folder.join("cgroup.conf")).unwrap_or_default();
-    outlook::check(&config, &conf, &cgroup_conf, findings);
-    outputs::check(&config, &cgroup_conf, findings);
+    config
 }

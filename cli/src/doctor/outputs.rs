@@ -17,16 +17,19 @@ use std::time::Duration;
 const SERVICE_LIMIT: Duration = Duration::from_secs(10);
 
 pub fn check(config: &Config, cgroup_conf: &Conf, findings: &mut Findings) {
+    findings.about("record");
     match &config.record {
         Some(path) => check_record(path, findings),
         None => findings
             .note("No record is kept. record=/var/log/oom-detect/kills.jsonl would keep one."),
     }
     if config.do_syslog && !Path::new("/dev/log").exists() {
-        findings.note("do_syslog is set, but there is no /dev/log: no syslog daemon runs.");
+        findings
+            .about("syslog")
+            .note("do_syslog is set, but there is no /dev/log: no syslog daemon runs.");
     }
     if let Some(socket) = &config.devices {
-        check_service(socket, findings);
+        check_service(socket, findings.about("devices"));
         if !cgroup_conf.is_on("ConstrainDevices") {
             findings.note("Without ConstrainDevices=yes in cgroup.conf no device is proven to be a step's, so none is shown.");
         }

@@ -5,9 +5,13 @@ use crate::slurm::plugstack::{Entry, FILE_NAME, collect};
 use crate::terminal::shown_path;
 use std::path::Path;
 
-pub fn check(path: &Path, findings: &mut Findings) -> Option<Entry> {
+pub fn check(path: &Path, is_configless: bool, findings: &mut Findings) -> Option<Entry> {
     let mut entries = Vec::new();
-    let cure = format!("Add the line \"optional {FILE_NAME}\" to it.");
+    let file = match is_configless {
+        true => "the controller's plugstack.conf, and run scontrol reconfigure",
+        false => "it",
+    };
+    let cure = format!("Add the line \"optional {FILE_NAME}\" to {file}.");
     match collect(path, 0, &mut entries) {
         Err(error) => findings.fail(format_args!("Cannot read {error}. {cure}")),
         Ok(()) if entries.is_empty() => {

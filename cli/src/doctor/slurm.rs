@@ -6,16 +6,20 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+/// sudo's PATH, or a user's, can lack these.
+const OFF_THE_PATH: [&str; 3] = ["/usr/sbin", "/usr/local/sbin", "/opt/slurm/sbin"];
+
 pub struct Slurm {
     /// Such as `24.11`.
     pub release: String,
-    prefix: PathBuf,
+    pub prefix: PathBuf,
 }
 
 impl Slurm {
-    pub fn find() -> Option<Self> {
+    pub fn on_the_path() -> Option<Self> {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let folders: Vec<_> = std::env::split_paths(&path).chain(["/usr/sbin".into()]).collect();
+        let folders: Vec<_> =
+            std::env::split_paths(&path).chain(OFF_THE_PATH.map(PathBuf::from)).collect();
         let names = ["slurmd", "srun", "sinfo", "scontrol"];
         names
             .iter()
@@ -23,7 +27,7 @@ impl Slurm {
             .find_map(Self::ask)
     }
 
-    fn ask(program: PathBuf) -> Option<Self> {
+    pub fn ask(program: PathBuf) -> Option<Self> {
         let program = program.canonicalize().ok()?;
         let child = child::start(Command::new(&program).arg("-V")).ok()?;
         let output =
@@ -48,10 +52,12 @@ pub fn find_plugin(
             .filter_map(|pattern| glob::glob(&slurm.prefix.join(pattern).to_string_lossy()).ok())
             .flatten()
             .flatten()
+            // The default is the one folder that has Slurm's own plugins.
+            .filter(|folder| folder.join("task_cgroup.so").exists())
             .collect(),
         (None, None) => Vec::new(),
     };
-    folders.iter().map(|folder| folder.join(file)).find(|path| path.exists()).ok_or_else(|| {
+    folders.iter().map(|folder| folder.join(file)).find(|path| path.is_file()).ok_or_else(|| {
         let places: Vec<_> = folders.iter().map(|folder| shown_path(folder)).collect();
         match places.is_empty() {
             true => {

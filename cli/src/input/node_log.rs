@@ -9,11 +9,12 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::Path;
 
 pub const KMSG: &str = "/dev/kmsg";
 
-pub fn open_kmsg() -> io::Result<File> {
-    OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(KMSG)
+pub fn open_kmsg(root: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(root.join("dev/kmsg"))
 }
 
 pub(super) fn open() -> io::Result<Source> {
@@ -21,7 +22,7 @@ pub(super) fn open() -> io::Result<Source> {
     if stdin.is_ok_and(|stdin| stdin.file_type().is_fifo()) {
         warn("reading this node's log; to read standard input, give - as the file");
     }
-    let file = open_kmsg().map_err(|error| {
+    let file = open_kmsg(Path::new("/")).map_err(|error| {
         io::Error::other(format!(
             "{KMSG}: {error}; run as root, or use journalctl -k | oom-detect explain -"
         ))

@@ -6,12 +6,20 @@ use std::path::{Path, PathBuf};
 
 const MAX_INCLUDE_DEPTH: u32 = 8;
 
-/// The last place is where a configless slurmd keeps its copy.
+/// Where a configless slurmd keeps its copy.
+pub const CONFIGLESS: &str = "/run/slurm/conf/slurm.conf";
+
 pub fn usual_path() -> PathBuf {
-    let folders = ["/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/run/slurm/conf"];
-    let paths = folders.map(|folder| Path::new(folder).join("slurm.conf"));
-    let found = || paths.iter().find(|path| path.exists()).unwrap_or(&paths[0]).clone();
-    std::env::var_os("SLURM_CONF").map_or_else(found, PathBuf::from)
+    std::env::var_os("SLURM_CONF").map_or_else(|| default_path(None), PathBuf::from)
+}
+
+/// What a Slurm under this prefix reads, if nothing names a file.
+pub fn default_path(prefix: Option<&Path>) -> PathBuf {
+    let own = prefix.iter().flat_map(|it| ["etc", "etc/slurm"].map(|folder| it.join(folder)));
+    let usual = ["/etc/slurm", "/etc/slurm-llnl", "/usr/local/etc", "/opt/slurm/etc"];
+    let paths = own.chain(usual.map(PathBuf::from)).map(|folder| folder.join("slurm.conf"));
+    let found = paths.chain([CONFIGLESS.into()]).find(|path| path.exists());
+    found.unwrap_or("/etc/slurm/slurm.conf".into())
 }
 
 /// A file's lines, without comments. An error names the file.
@@ -33,8 +41,9 @@ pub fn included(line: &str, from: &Path) -> Option<Vec<PathBuf>> {
     })
 }
 
+/// Each key's values, in order.
 #[derive(Default)]
-pub struct Conf(HashMap<String, String>);
+pub struct Conf(HashMap<String, Vec<String>>);
 
 impl Conf {
     pub fn read(path: &Path) -> Result<Self, String> {
@@ -44,17 +53,23 @@ impl Conf {
 
     fn add(&mut self, path: &Path, depth: u32) -> Result<(), String> {
         for line in lines(path, depth)? {
-            if let Some(files) = included(&line, path) {
+            let cluster = self.get("ClusterName").unwrap_or_default().to_lowercase();
+            if let Some(files) = included(&line.replace("%c", &cluster), path) {
                 files.iter().try_for_each(|file| self.add(file, depth + 1))?;
             } else if let Some((key, value)) = line.split_once('=') {
-                self.0.insert(key.trim().to_lowercase(), value.trim().trim_matches('"').into());
+                let values = self.0.entry(key.trim().to_lowercase()).or_default();
+                values.push(value.trim().trim_matches('"').into());
             }
         }
         Ok(())
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(&key.to_lowercase()).map(String::as_str)
+        self.all(key).last().map(String::as_str)
+    }
+
+    pub fn all(&self, key: &str) -> &[String] {
+        self.0.get(&key.to_lowercase()).map_or(&[], Vec::as_slice)
     }
 
     /// Whether the key's value holds this lower-case word, in any case.

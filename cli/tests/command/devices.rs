@@ -85,11 +85,14 @@ fn nvidia() {
 fn intel() {
     for flags in [&[][..], &["-DOLD"]] {
         let machine = Machine::new().with("libze_loader.so.1", "ze.c", flags);
-        machine.files("bus/pci/devices/0000:9a:00.0", &[("drm/renderD129/dev", "")]);
+        machine.files(
+            "bus/pci/devices/0000:9a:00.0",
+            &[("drm/renderD129/dev", ""), ("drm/card1/dev", "")],
+        );
         let id = format!("{:032x}", 0xab);
         let healthy = json!({
             "vendor": "intel", "index": 0, "name": "Intel Max 1550", "id": id, "driver": "1.3.27", "pci_address": "0000:9a:00.0",
-            "file": "/dev/dri/renderD129", "memory_used_kb": 8 * GIB, "memory_total_kb": 128 * GIB, "temperature_c": 52,
+            "file": "/dev/dri/renderD129", "card_file": "/dev/dri/card1", "memory_used_kb": 8 * GIB, "memory_total_kb": 128 * GIB, "temperature_c": 52,
             "memory_ok": true, "bus_ok": true, "processes": [{"pid": 4242, "memory_kb": GIB}],
         });
         assert_eq!(machine.first("INTEL", "healthy"), healthy);

@@ -1,4 +1,5 @@
 use crate::*;
+use std::os::unix::fs::PermissionsExt;
 use tempfile::TempDir;
 
 /// A Slurm 24.11 under its own prefix, with a plugin for `built_for` and this line in an included file.
@@ -25,11 +26,12 @@ fn site(built_for: &str, line: &str) -> TempDir {
             .unwrap()
             .success()
     );
-    write(at("lib64/slurm/oom-detect.so"), "");
+    write(at("lib64/slurm/task_cgroup.so"), "");
+    write(at("lib64/libjob.so"), "");
     compile(&at("lib64/slurm/oom-detect.so"), at("plugin.c"), &[]);
     monitor(&root, "oom-detect-monitor 0.9+protocol9");
-    write(at("etc/slurm.conf"), "include more.conf\n");
-    write(at("etc/more.conf"), "taskplugin=task/affinity,task/cgroup # limits\n");
+    write(at("etc/slurm.conf"), "ClusterName=Lab\ninclude %c.conf\n");
+    write(at("etc/lab.conf"), LIMITS);
     write(at("etc/cgroup.conf"), "ConstrainRAMSpace=yes\n");
     write(at("etc/plugstack.conf"), "# optional oom-detect.so\ninclude plugstack.conf.d/*.conf\n");
     write(at("etc/plugstack.conf.d/ours.conf"), line);
@@ -48,14 +50,22 @@ fn monitor(root: &TempDir, version: &str) {
 }
 
 fn doctor(root: &TempDir) -> Ran {
+    doctor_with(root, &[])
+}
+
+fn doctor_with(root: &TempDir, options: &[&str]) -> Ran {
     let mut doctor = command(&["doctor"]);
     feed(
         doctor
+            .args(options)
+            .env("LD_LIBRARY_PATH", root.path().join("lib64"))
             .env("PATH", root.path().join("sbin"))
             .env("SLURM_CONF", root.path().join("etc/slurm.conf")),
         "",
     )
 }
+
+const LIMITS: &str = "taskplugin=task/affinity,task/cgroup # limits\n";
 
 /// This source is a file that is always there, so the verdict does not depend on the machine.
 const SOUND: &str = "optional oom-detect.so sources=oomkilled oomkilled=/proc/version";
@@ -66,10 +76,70 @@ fn a_sound_setup_passes_and_says_what_would_give_more() {
     let ran = doctor(&root);
     ran.ends(0, "is built for Slurm 24.11.")
         .ends(0, "ours.conf")
-        .ends(0, "Users get each victim's pid");
+        .ends(0, "They get: the victim's pid");
     assert!(!ran.ends(0, "Source kmsg: left out").out.contains("ConstrainRAMSpace"));
-    write(root.path().join("etc/more.conf"), "");
-    doctor(&root).ends(0, "ConstrainRAMSpace=yes").ends(0, "jobacct_gather/cgroup");
+    write(root.path().join("etc/lab.conf"), "");
+    doctor(&root).ends(0, "TaskPlugin=task/cgroup").ends(0, "jobacct_gather/cgroup");
+}
+
+#[test]
+fn limits_and_the_epilog_are_judged_by_slurms_rules() {
+    let root = site("0x180b00", "");
+    let at = |path| root.path().join(path);
+    write(at("etc/theirs"), "#!/bin/sh\n# oom-detect epilog\n");
+    write(at("etc/ours"), "#!/bin/sh\n/usr/libexec/oom-detect/epilog\n");
+    for script in ["etc/theirs", "etc/ours"] {
+        std::fs::set_permissions(at(script), PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    let host = doctor_with(&root, &["--json"]).json()[0]["node"].as_str().unwrap().to_owned();
+    let node = format!("NodeName={host} RealMemory=4196 MemSpecLimit=100");
+    for (slurm_conf, cgroup_conf, arguments, code, text) in [
+        (
+            "SelectTypeParameters=CR_CPU",
+            "ConstrainRAMSpace=yes",
+            "",
+            0,
+            "needs memory in SelectTypeParameters",
+        ),
+        ("", "ConstrainSwapSpace=yes", "", 0, "Each job's memory is limited."),
+        ("", "ConstrainCores=yes", "", 0, "needs ConstrainRAMSpace=yes"),
+        ("", "ConstrainRAMSpace=yes\nAllowedRAMSpace=50", "", 0, "limit is 50% of its request"),
+        (&node, "", "", 0, "stays within 4G, by slurm.conf"),
+        (&node, "", "max_mem=8G", 0, "max_mem=4G would fit"),
+        ("", "", "epilog", 1, "has no Epilog"),
+        ("Epilog=/no/oom-detect/epilog", "", "", 1, "drains this node"),
+        ("Epilog=theirs", "", "epilog", 0, "does not mention"),
+        ("Epilog=o*\nEpilog=theirs", "", "epilog", 0, "The epilog is set up"),
+        ("Epilog=ours", "", "", 0, "does nothing without the argument"),
+    ] {
+        write(at("etc/lab.conf"), format!("{LIMITS}{slurm_conf}"));
+        write(at("etc/cgroup.conf"), cgroup_conf);
+        write(at("etc/plugstack.conf"), format!("{SOUND} {arguments}"));
+        doctor(&root).ends(code, text);
+    }
+}
+
+#[test]
+fn only_the_folder_that_slurm_searches_counts() {
+    let root = site("0x180b00", SOUND);
+    let at = |path| root.path().join(path);
+    write(at("lib/slurm/task_cgroup.so"), "");
+    std::fs::remove_file(at("lib64/slurm/task_cgroup.so")).unwrap();
+    doctor(&root).ends(1, "oom-detect.so is not installed in ");
+    write(at("etc/lab.conf"), format!("PluginDir=/none:{}", at("lib64/slurm").display()));
+    doctor(&root).ends(0, "is built for Slurm 24.11.");
+}
+
+#[test]
+fn nothing_is_promised_after_a_failed_check() {
+    let sound = &doctor_with(&site("0x180b00", SOUND), &["--json"]).json()[0];
+    assert_eq!((&sound["ok"], &sound["promise"]["pid"]), (&true.into(), &true.into()));
+    let root = site("0x160500", SOUND);
+    assert!(!doctor(&root).ends(1, "1 problem to fix.").out.contains("Users"));
+    let failed = &doctor_with(&root, &["--json", "--try"]).json()[0];
+    assert_eq!((&failed["ok"], &failed["promise"]), (&false.into(), &Value::Null));
+    let checks = failed["checks"].as_array().unwrap().iter().filter(|it| it["status"] == "fail");
+    assert_eq!(Vec::from_iter(checks.map(|it| &it["check"])), ["library"]);
 }
 
 #[test]
@@ -83,6 +153,7 @@ fn each_fault_is_named() {
         ("optional oom-detect.so\noptional oom-detect.so", "listed again"),
         ("optional oom-detect.so max_reports=many", "bad argument \"max_reports=many\""),
         ("optional oom-detect.so sources=oomkilled oomkilled=/no/file", "Users get nothing"),
+        ("optional oom-detect.so sources=oomkilled,kmsg oomkilled=/no/file", "has no /no/file"),
         ("optional oom-detect.so record=/proc/self", "symbolic link"),
         ("optional oom-detect.so devices=/no/socket", "does not answer"),
         ("include ours.conf", "includes itself"),
@@ -106,7 +177,7 @@ fn the_monitor_must_be_there_and_match() {
     doctor(&root).ends(1, "has version 0.8+protocol8, and the plugin another");
     monitor(&root, "cat 9.1");
     doctor(&root).ends(1, "is another program");
-    let everyones = std::os::unix::fs::PermissionsExt::from_mode(0o777);
+    let everyones = PermissionsExt::from_mode(0o777);
     std::fs::set_permissions(root.path().join("lib64/slurm/oom-detect-monitor"), everyones)
         .unwrap();
     doctor(&root).ends(1, "other users can change it");

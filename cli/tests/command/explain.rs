@@ -45,6 +45,13 @@ fn a_log_gives_the_record_and_that_reads_back_the_same() {
 }
 
 #[test]
+fn a_kill_for_the_nodes_memory_may_have_been_a_gpus() {
+    let records = std::fs::read_to_string(RECORDS.replace("schema-1", "schema-1-facts")).unwrap();
+    let ran = feed(&mut command(&["explain", "-"]), records.replace("job_limit", "node"));
+    assert!(!ran.ends(0, "The whole node").out.contains("not GPU memory"));
+}
+
+#[test]
 fn every_fact_of_a_record_reaches_its_report() {
     let ran = run(&["explain", &RECORDS.replace("schema-1", "schema-1-facts")]);
     for text in [

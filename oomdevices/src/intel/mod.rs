@@ -117,7 +117,8 @@ impl Sysman {
             self.get("zesDevicePciGetProperties", handle)
         {
             let address = pci_address(domain, bus, slot, function);
-            device.file = sysfs::render_node(&sysfs.join("bus/pci/devices").join(&address));
+            (device.file, device.card_file) =
+                sysfs::drm_files(&sysfs.join("bus/pci/devices").join(&address));
             device.pci_address = Some(address);
         }
         self.memory(&mut device, handle);

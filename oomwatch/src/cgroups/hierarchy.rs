@@ -38,8 +38,10 @@ pub struct Stats {
 pub struct Hierarchy {
     pub version: Version,
     mount: Vec<u8>,
+    /// The cgroup at the top of the mount. Empty for the root.
+    pub top: Vec<u8>,
 }
-wire_struct!(Hierarchy { version, mount });
+wire_struct!(Hierarchy { version, mount, top });
 
 impl Hierarchy {
     /// The memory controller's hierarchy, which holds `cgroup`.
@@ -50,21 +52,32 @@ impl Hierarchy {
     /// The hierarchy of a line of `/proc/PID/cgroup`. That of v2 has no controllers there.
     pub fn of_controllers(controllers: &[u8], cgroup: &[u8]) -> Self {
         let version = if controllers.is_empty() { Version::V2 } else { Version::V1 };
-        let usual = Self { version, mount: [b"/sys/fs/cgroup/", controllers].concat() };
-        if usual.file(cgroup, "").exists() {
+        let at = |top: &[u8], mount: &[u8]| Self {
+            version,
+            mount: mount.into(),
+            top: top.strip_suffix(b"/").unwrap_or(top).into(),
+        };
+        let holds_it = |hierarchy: &Self| hierarchy.file(cgroup, "").exists();
+        let usual = at(b"/", &[b"/sys/fs/cgroup/", controllers].concat());
+        if holds_it(&usual) {
             return usual;
         }
         let mounts = std::fs::read(MOUNTINFO).unwrap_or_default();
-        cgroup::mount(&mounts, controllers)
-            .map_or(usual, |mount| Self { version, mount: mount.into() })
+        let mut all = cgroup::mounts(&mounts, controllers).map(|(top, mount)| at(top, mount));
+        all.find(holds_it).unwrap_or(usual)
     }
 
     fn either(&self, v1: &'static str, v2: &'static str) -> &'static str {
         if self.version == Version::V1 { v1 } else { v2 }
     }
 
+    /// Empty, and so absent, for a cgroup that is not in the mount.
     pub fn file(&self, cgroup: &[u8], name: &str) -> PathBuf {
-        Path::new(OsStr::from_bytes(&[&self.mount, cgroup, b"/", name.as_bytes()].concat())).into()
+        if !cgroup::is_within(cgroup, &self.top) {
+            return PathBuf::new();
+        }
+        let below = &cgroup[self.top.len()..];
+        Path::new(OsStr::from_bytes(&[&self.mount, below, b"/", name.as_bytes()].concat())).into()
     }
 
     pub fn counter_file(&self, cgroup: &[u8]) -> PathBuf {

@@ -52,6 +52,11 @@ pub fn node_memory_kb(key: &str) -> Option<u64> {
     value.strip_suffix("kB")?.trim().parse().ok()
 }
 
+/// A path and each of its ends that is a path too. In a cgroup namespace, our path is an end of the kernel's.
+pub fn ends(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    (0..path.len()).filter(|&at| path[at] == b'/').map(|at| &path[at..])
+}
+
 /// A cgroup's path and those of its ancestors, without the root.
 pub fn ancestors(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     let parent = |path: &&'_ [u8]| path.iter().rposition(|&byte| byte == b'/').filter(|&at| at > 0);

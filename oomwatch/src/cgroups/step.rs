@@ -1,8 +1,8 @@
 //! The cgroups that Slurm made for the step. Their names are never computed, only read.
 
-use super::{Hierarchy, ancestors};
+use super::{Hierarchy, ancestors, ends};
 use crate::attribution::CgroupId;
-use oomparse::cgroup::Version;
+use oomparse::cgroup::{Version, is_within};
 use std::collections::BTreeMap;
 
 /// A full job has a few MiB to spare now and then, which one huge page of slurmstepd's would take.
@@ -73,6 +73,11 @@ impl StepCgroups {
     /// The id of a cgroup, or of its nearest ancestor that has one. `None` outside the step.
     pub fn id_of(&self, path: &[u8]) -> Option<CgroupId> {
         ancestors(path).find_map(|each| self.ids.get(each).copied())
+    }
+
+    /// Our own path for a cgroup of the log's, if that could be in the step or above it.
+    pub fn own_path_of<'a>(&self, logged: &'a [u8]) -> Option<&'a [u8]> {
+        ends(logged).find(|end| is_within(&self.leaf, end) || self.id_of(end).is_some())
     }
 
     /// The cgroups whose limit may have caused a kill, innermost first, each with that limit.

@@ -193,7 +193,8 @@ impl<'a> Enricher<'a> {
         let (Some(cgroups), Some(limited)) = (self.cgroups, &facts.limit_cgroup) else { return };
         if facts.usage_kb.is_some()
             && facts.has_stale_stats()
-            && let Ok(fresh) = cgroups.hierarchy.fresh_shmem_kb(limited.as_bytes())
+            && let Some(limited) = cgroups.own_path_of(limited.as_bytes())
+            && let Ok(fresh) = cgroups.hierarchy.fresh_shmem_kb(limited)
             && Some(fresh) > facts.shmem_kb
         {
             let stale = facts.shmem_kb.replace(fresh).unwrap_or(0);

@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::context::Context;
 use crate::enrich::{Details, Enricher};
 use crate::log;
+use crate::namespaces;
 use crate::protocol::SyncKind;
 use crate::sinks::Sinks;
 use crate::sources::counters::Counters;
@@ -24,11 +25,7 @@ use crate::step::{Counter, Event, Step};
 use actions::Actions;
 use oomparse::SlurmPath;
 use oomparse::cgroup::Version;
-use std::path::Path;
 use std::time::Instant;
-
-/// The kernel gives its initial pid namespace this fixed inode number.
-const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
 
 /// Why a scan is to be made, also if the log has no kill. The strongest reason comes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +68,7 @@ pub struct Pipeline {
     /// Only the monitor may start threads.
     is_monitors: bool,
     pids_match: bool,
+    paths_match: bool,
     wants_counters: bool,
     kmsg: Option<Kmsg>,
     /// Where the log was given up, after an error.
@@ -86,11 +84,7 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn new(config: &Config, step: Step, log: Option<Position>) -> Self {
-        let pids_match = match std::fs::read_link("/proc/self/ns/pid") {
-            Ok(namespace) => namespace == Path::new(INITIAL_PID_NAMESPACE),
-            // Kernels from before pid namespaces were visible have no such link.
-            Err(_) => Path::new("/proc/self").exists(),
-        };
+        let pids_match = namespaces::has_the_kernels_pids("self");
         let identity = Identity { uid: step.uid, stepd_pid: step.stepd_pid, pids_match };
         let oomkilled = step.container.map(|id| OomKilledFile::new(config.oomkilled.clone(), id));
         Self {
@@ -101,6 +95,7 @@ impl Pipeline {
             alerts: Vec::new(),
             is_monitors: false,
             pids_match,
+            paths_match: namespaces::has_the_kernels_cgroup_paths("self"),
             wants_counters: config.sources.counters,
             kmsg: log.map(Kmsg::new),
             lost_log_at: None,
@@ -199,7 +194,6 @@ impl Pipeline {
     /// Queues each new victim in the sinks. Nothing goes out before they are told to `send`.
     pub fn scan(&mut self, LogRead { began, reason, batch }: LogRead) -> Outcome {
         let mut outcome = Outcome { logged: batch.entries.len(), reported: 0 };
-        // Also after a kill that looks foreign: in a cgroup namespace the log has other paths than we do.
         if reason.is_none() && batch.entries.is_empty() && !batch.has_gap {
             return outcome;
         }
@@ -240,7 +234,12 @@ impl Pipeline {
             && self.attribution.deadline().is_none();
         let cgroups = self.context.cgroups.as_ref();
         let may_ask_proc = self.pids_match && self.counters.is_some();
-        let locator = Locator { step: &self.context.step, cgroups, may_ask_proc };
+        let locator = Locator {
+            step: &self.context.step,
+            cgroups,
+            may_ask_proc,
+            paths_match: self.paths_match,
+        };
         let logged = batch.entries.into_iter().filter_map(|entry| locator.locate(entry)).collect();
         let listed = match &mut self.oomkilled {
             // The log comes first, since it knows more of each victim.

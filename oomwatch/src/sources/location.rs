@@ -13,12 +13,16 @@ pub struct Locator<'a> {
     pub cgroups: Option<&'a StepCgroups>,
     /// The log's pids are those of our `/proc`, and there are counters to check it against.
     pub may_ask_proc: bool,
+    /// The log's paths are those that we see. In a cgroup namespace they have a start that we cannot know.
+    pub paths_match: bool,
 }
 
 impl Locator<'_> {
     /// `None` for another step's kill.
     pub fn locate(&self, mut entry: Entry) -> Option<LoggedKill<Details>> {
         let location = match &entry.cgroup {
+            // Another container can have the same paths, so the counters must prove it.
+            Some(path) if !self.paths_match && self.ends_in_the_step(path) => Location::Unknown,
             Some(path) if self.is_another_steps(path) => return None,
             Some(path) => self.id_of(path).map_or(Location::Outside, Location::Logged),
             None => self.locate_bare_line(&mut entry)?,
@@ -59,6 +63,10 @@ impl Locator<'_> {
         self.cgroups?.id_of(path)
     }
 
+    fn ends_in_the_step(&self, logged: &[u8]) -> bool {
+        cgroups::ends(logged).any(|end| self.id_of(end).is_some())
+    }
+
     fn is_another_steps(&self, path: &[u8]) -> bool {
         let is_in_a_step = SlurmPath::parse(path).is_some_and(|path| path.step.is_some());
         let may_be_ours = match self.cgroups {
@@ -69,6 +77,9 @@ impl Locator<'_> {
     }
 
     fn overlaps_the_step(&self, group: &[u8]) -> bool {
-        self.cgroups.is_some_and(|it| it.id_of(group).is_some() || is_within(&it.step, group))
+        self.cgroups.is_some_and(|it| match self.paths_match {
+            true => it.id_of(group).is_some() || is_within(&it.step, group),
+            false => it.own_path_of(group).is_some(),
+        })
     }
 }
