@@ -1,23 +1,24 @@
 # SLURM_VERSION or SLURM_INCLUDE_DIR picks the Slurm release. The default is the installed one.
+# GLIBC and ARCH build for another system.
 PREFIX ?= /usr/local
-export PREFIX DESTDIR SYSCONFDIR SLURM_PLUGIN_DIR
+export PREFIX DESTDIR SYSCONFDIR SLURM_PLUGIN_DIR GLIBC ARCH
 export PATH := $(PATH):$(HOME)/.cargo/bin
 # The job is the user's own text, which make must not expand.
 override JOB := $(value JOB)
 export JOB
 
-CELLS := 22.05-v1 22.05-v2 24.11 26.05 26.05-contain
+CELLS := 20.11-v1 22.05-v1 22.05-v2 24.11 26.05 26.05-contain
 SOAK := 26.05/harm 22.05-v1/harm 26.05-contain/soak
 GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring
 # The fuzzer's runtime, which clippy builds, is C++.
 CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git
 SCENES := cargo test --locked --test cluster -- --ignored
-SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows::
+SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows:: --skip upgrade::
 
-.PHONY: build install uninstall deb rpm demo test lint matrix soak recipes bench fuzz
+.PHONY: build install uninstall deb rpm srpm source demo test lint matrix platforms soak recipes bench fuzz
 
 build:
-	cargo build --locked --release
+	packaging/build
 
 # Under sudo there is often no cargo, and then what was built before is installed.
 install: $(if $(shell PATH='$(PATH)' command -v cargo),build)
@@ -29,6 +30,12 @@ uninstall:
 deb rpm: build
 	packaging/$@
 
+srpm:
+	packaging/rpm --source
+
+source:
+	packaging/source
+
 demo:
 	@tools/need rust $(GUEST)
 	@tests/cluster/demo
@@ -37,7 +44,7 @@ test:
 	@tools/need rust $(GUEST) $(CHECKERS)
 	tools/lint
 	tools/check-bindings trixie
-	cargo test --locked -- --include-ignored --skip scenes::
+	cargo test --locked -- --include-ignored --skip scenes:: --skip platforms::
 	$(SHORT_SCENES) --skip with_accounting::
 	CELL=22.05-v1 $(SCENES) scenes::c # classic and commands
 
@@ -50,6 +57,11 @@ matrix:
 	tools/check-bindings bookworm trixie forky
 	@for cell in $(CELLS); do CELL=$$cell $(SHORT_SCENES) || failed="$$failed $$cell"; done; \
 	test -z "$$failed" || { echo "Failed cells:$$failed"; exit 1; }
+
+platforms:
+	@tools/need rust $(GUEST) qemu-user rpm git python3-venv
+	cargo test --locked --test host --test packaging -- --ignored --test-threads=1 platforms::
+	OLD_RELEASE=2ce312a $(SCENES) upgrade::
 
 soak:
 	@tools/need rust $(GUEST)

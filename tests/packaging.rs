@@ -27,6 +27,7 @@ const FILES: &str = "/etc/logrotate.d/oom-detect
 /usr/lib64/slurm/oom-detect-monitor
 /usr/lib64/slurm/oom-detect.so
 /usr/libexec/oom-detect/epilog
+/usr/libexec/oom-detect/epilog.sh
 /usr/share/bash-completion/completions/oom-detect
 /usr/share/doc/oom-detect/LICENSE-APACHE
 /usr/share/doc/oom-detect/LICENSE-MIT
@@ -59,13 +60,31 @@ fn make_install_finds_slurms_folder_and_uninstall_leaves_no_file() {
 #[ignore = "needs rpmbuild: run `make test`"]
 fn the_rpm_has_the_files_and_is_tied_to_its_slurm() {
     let output = run("make rpm >&2; rpm=$(ls -t $CARGO_TARGET_DIR/packages/oom-detect-*-1.slurm23.02.*.rpm | head -n 1)
-        rpm -qplv $rpm | awk '/^-/ && $3 == \"root\" { print $NF }' | sed 's/.gz$//'; rpm -qp --requires $rpm");
-    assert!(output.starts_with(FILES), "{output}");
-    assert!(
-        output.contains("\n(slurm >= 23.02 with slurm < 23.03)\n")
-            && output.contains("\nlibc.so.6"),
-        "{output}"
-    );
+        rpm -qplv $rpm | awk '/^-/ && $3 == \"root\" { print $NF }' | sed 's/.gz$//'; rpm -qp --requires $rpm | grep -m1 -o ^libc.so.6
+        # A stand-in for a Slurm package also stands for the rest of the system.
+        for slurm in slurm-23.02.7 slurm-ohpc-23.02.7 slurm-23.11.1 slurm-ohpc-22.05.9 other-23.02.7; do
+            { printf 'Name: %s\\nVersion: %s\\nRelease: 1\\nSummary: -\\nLicense: MIT\\n' ${slurm%-*} ${slurm##*-}
+              rpm -qp --requires $rpm | grep -v -e slurm -e rpmlib -e ^config | sed 's/^/Provides: /'
+              printf '%%description\\n%%files\\n'; } >$T/spec
+            rpmbuild --quiet -bb --define \"_topdir $T\" $T/spec
+            rpm --dbpath $T/db --install --test $T/RPMS/*/$slurm-1.*.rpm $rpm 2>$T/said && echo $slurm ||
+                grep -c 'slurm-ohpc < 23.03)) is needed' $T/said
+        done");
+    assert_eq!(output, format!("{FILES}libc.so.6\nslurm-23.02.7\nslurm-ohpc-23.02.7\n1\n1\n1\n"));
+}
+
+mod platforms {
+    #[test]
+    #[ignore = "builds everything again: run `make platforms`"]
+    fn the_source_rpm_builds_from_its_own_archive_alone() {
+        let output = super::run(
+            "make srpm >&2; srpm=$(ls -t $CARGO_TARGET_DIR/packages/*.src.rpm | head -n 1); unset CARGO_TARGET_DIR
+             CARGO_HOME=$T/empty SLURM_VERSION= rpmbuild --rebuild --nodeps --define \"_topdir $T\" $srpm >&2
+             rpm -qplv $T/RPMS/*/*-1.slurm23.02.*.rpm | awk '/^-/ { print $NF }' | sed 's/.gz$//'
+             find $T/empty -name '*.crate' 2>/dev/null || true",
+        );
+        assert_eq!(output, super::FILES);
+    }
 }
 
 #[test]

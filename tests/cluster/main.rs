@@ -9,23 +9,27 @@ use std::time::Instant;
 
 /// A scene: its script for the guest (see `guest/helpers`), and what must then be true.
 ///
-/// With `from = "24.11"`, the cells of older releases count it as skipped.
+/// With `from = "24.11"`, the cells of older releases count it as skipped, and with `when = …` those where that is false.
 macro_rules! scene {
-    ($name:ident, from = $release:literal, seconds = $seconds:literal, $script:expr, |$run:ident| $checks:expr) => {
+    ($name:ident, when = $can_run:expr, seconds = $seconds:literal, $script:expr, |$run:ident| $checks:expr) => {
         inventory::submit!(crate::Scene {
             name: concat!(module_path!(), "::", stringify!($name)),
-            oldest_release: $release,
+            condition: stringify!($can_run),
+            can_run: || $can_run,
             play: || {
                 let $run = crate::guest::run(AsRef::<str>::as_ref(&$script), $seconds);
                 $checks;
             },
         });
     };
+    ($name:ident, when = $can_run:expr, $($rest:tt)+) => {
+        scene!($name, when = $can_run, seconds = 120, $($rest)+);
+    };
     ($name:ident, from = $release:literal, $($rest:tt)+) => {
-        scene!($name, from = $release, seconds = 120, $($rest)+);
+        scene!($name, when = crate::guest::cell().as_str() >= $release, $($rest)+);
     };
     ($name:ident, $($rest:tt)+) => {
-        scene!($name, from = "", $($rest)+);
+        scene!($name, when = true, $($rest)+);
     };
 }
 
@@ -39,6 +43,7 @@ mod scenes {
     mod classic;
     mod commands;
     mod devices;
+    mod doctor;
     mod faults;
     mod harm;
     mod monitor;
@@ -47,20 +52,22 @@ mod scenes {
     mod sites;
     mod soak;
     mod stop;
+    mod upgrade;
     mod with_accounting;
     mod workflows;
 }
 
 struct Scene {
     name: &'static str,
-    oldest_release: &'static str,
+    condition: &'static str,
+    can_run: fn() -> bool,
     play: fn(),
 }
 inventory::collect!(Scene);
 
 fn play(scene: &Scene) -> Result<Completion, Failed> {
-    if guest::cell().as_str() < scene.oldest_release {
-        return Ok(Completion::ignored_with(format!("needs Slurm {}", scene.oldest_release)));
+    if !(scene.can_run)() {
+        return Ok(Completion::ignored_with(format!("needs {}", scene.condition)));
     }
     let start = Instant::now();
     let outcome = std::panic::catch_unwind(scene.play);

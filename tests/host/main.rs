@@ -11,6 +11,7 @@ mod library;
 mod node;
 mod oomkilled;
 mod outputs;
+mod platforms;
 mod samples;
 mod stepd;
 mod storms;

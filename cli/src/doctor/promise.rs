@@ -34,14 +34,14 @@ impl Promise {
             pid: by_path || by_pid || has_list,
             cause: by_path || by_pid,
             command: by_path && by_pid && has_monitor && config.sample.is_some(),
-            at_once: has_monitor && (by_path || by_pid || has_counters),
+            at_once: has_monitor && (by_path || has_counters),
         })
     }
 }
 
 impl fmt::Display for Promise {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let when = if self.at_once { "at once" } else { "when a task exits, at the latest" };
+        let when = if self.at_once { "at once" } else { "when a task exits" };
         let which =
             if self.children { "each kill" } else { "a task's own death, but not its children's," };
         write!(out, "Users hear of {which} {when}.")?;

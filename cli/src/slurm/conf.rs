@@ -81,3 +81,17 @@ impl Conf {
         ["yes", "true", "up", "1"].iter().any(|word| self.has(key, word))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prefix_has_its_own_configuration() {
+        let prefix = tempfile::tempdir().unwrap();
+        let path = prefix.path().join("etc/slurm.conf");
+        std::fs::create_dir(prefix.path().join("etc")).unwrap();
+        std::fs::write(&path, "").unwrap();
+        assert_eq!(default_path(Some(prefix.path())), path);
+    }
+}

@@ -1,6 +1,6 @@
 //! What a job hears before any kill.
 
-use crate::guest::cell;
+use crate::guest::is_v1;
 
 /// It grows slowly, and on the signal saves its state and ends.
 const SAVER: &str = "python_script saver.py 1 'def save(*_): print(\"saved\"); sys.exit()
@@ -74,16 +74,16 @@ scene!(
 
 scene!(
     a_job_that_crawls_is_told_once,
-    "reconfigure cgroup:AllowedRAMSpace=200 cgroup:ConstrainSwapSpace=no
+    "reconfigure cgroup:AllowedRAMSpace=200 cgroup:ConstrainSwapSpace=no; install_package; oom-detect doctor
      sbatch -Q --mem=60 -o out --wrap 'srun hog 100; echo done'
      await grep -qsE 'slowed|done' out; sleep 4; cat out >&2; scancel --user=alice",
     |run| {
-        if cell() == "22.05-v1" {
+        if is_v1() {
             // v1 has no memory.high.
-            run.is_silent().says("done");
+            run.is_silent().says("done").prints("limit is 200% of its request");
         } else {
             assert_eq!(run.stderr.matches("is being slowed down on node1").count(), 1);
-            run.says("more than its 60M").suggests("--mem", 110..=180);
+            run.says("more than its 60M").suggests("--mem", 110..=180).prints("above its request is slowed down");
         }
     }
 );

@@ -36,3 +36,13 @@ scene!(
         run.logs("no device service at");
     }
 );
+
+scene!(
+    a_shared_gpu_is_left_out,
+    from = "22.05",
+    "install_devices; undo cp /opt/guest/gres.conf /etc/slurm/; echo NodeName=node1 Name=shard Count=8 >>/etc/slurm/gres.conf
+     reconfigure GresTypes=gpu,shard \"$(grep ^NodeName /etc/slurm/slurm.conf | sed s/gpu:2/gpu:2,shard:8/)\"
+     srun --gres=shard:1 --mem=60 sh -c 'test -r /dev/nvidia0 && echo admitted; hog 400; sleep 2'
+     systemctl show -p NAccepted oom-detect-devices.socket",
+    |run| run.names_tasks(&[0]).prints("admitted\nNAccepted=0\n").lacks("H100")
+);

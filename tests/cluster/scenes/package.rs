@@ -12,7 +12,7 @@ scene!(
      oom-detect doctor
      srun --mem=60 hog 400; idle
      oom-detect explain | tail -n 2
-     logrotate --force /etc/logrotate.d/oom-detect
+     chgrp alice $RECORD; chmod 640 $RECORD; logrotate --force /etc/logrotate.d/oom-detect; stat -c '%a %U %G %s' $RECORD
      oom-detect summary /var/log/oom-detect/kills.jsonl*
      dpkg --remove oom-detect >/dev/null; srun echo Slurm still works 2>&1",
     |run| {
@@ -22,7 +22,8 @@ scene!(
         );
         run.prints("\nThe plugin is set up.\n")
             .prints("oom-detect-monitor matches the plugin.")
-            .prints("Users get each victim's task")
+            .prints("Users hear of each kill at once.")
+.prints("\n640 root alice 0\n")
             .prints("\nalice  1 ");
         assert_eq!(run.told(), [Some(0)]);
     }

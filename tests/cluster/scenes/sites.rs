@@ -1,6 +1,6 @@
 //! What sites really run, and what each configuration gives.
 
-use crate::guest::cell;
+use crate::guest::is_v1;
 
 scene!(salloc, "salloc -n2 --mem=100 srun sh -c '[ $SLURM_PROCID = 0 ] || exec hog 400'", |run| {
     run.names_tasks(&[1]);
@@ -72,7 +72,7 @@ scene!(
      await test -s pid; limit $(<pid) 60M; touch limited; wait",
     |run| {
         run.prints("0\n0\n");
-        if cell() == "22.05-v1" {
+        if is_v1() {
             // v1 then has no memory cgroup of the step's at all.
             assert_eq!((run.victims.len(), run.told()), (2, vec![Some(1)]));
         } else {
@@ -105,10 +105,7 @@ scene!(
     a_pid_namespace,
     from = "26.05",
     seconds = 180,
-    "printf 'defaults:\n  auto_base_path: true\n  base_path: /var/spool/slurm/ns-%%n\n  clone_ns_flags: [clone_newpid]\n' \
-            >/etc/slurm/namespace.yaml
-        reconfigure PrologFlags=Contain NamespaceType=namespace/linux
-        rm /scene/roll; undo rm /etc/slurm/namespace.yaml
+    "own_pids_for_jobs; rm /scene/roll
         srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] && exit; echo $$; exec hog 400'; touch /scene/roll",
     |run| {
         run.names_tasks(&[1]).first("role", None::<u8>);
