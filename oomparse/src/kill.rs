@@ -1,4 +1,4 @@
-use crate::{Name, Stamp, Stats, Table};
+use crate::{Name, NodeMemory, Stamp, Stats, Table};
 
 /// One victim, with what its own report says. What the log does not settle is `None`.
 ///
@@ -40,6 +40,10 @@ pub struct Kill<'a> {
     pub page_kb: Option<u64>,
     /// The machine's memory, in pages.
     pub ram_pages: Option<u64>,
+    /// The whole machine's memory, if no cgroup's limit was met.
+    pub node: Option<&'a NodeMemory>,
+    /// How much more readily than others the kernel chooses it, from -1000 to 1000.
+    pub oom_score_adj: Option<i32>,
     /// Set if it died with an earlier victim under `memory.oom.group`.
     pub group: Option<Group<'a>>,
     /// False if the log has only the `oom-kill:` line that chose it, and no `Killed process` line.

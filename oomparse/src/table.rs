@@ -9,8 +9,8 @@ const MAX_PIDS: usize = 4096;
 pub struct Table {
     rows: Vec<Row>,
     programs: Vec<Program>,
-    /// Of every row, also those that are not kept.
-    pids: Vec<u32>,
+    /// The pid and the uid of every row, also of those that are not kept.
+    pids: Vec<(u32, u32)>,
     row_count: usize,
     has_anon: bool,
     /// The numeric columns after `rss`, which differ between kernels.
@@ -35,6 +35,8 @@ pub struct Row {
     pub rss_pages: u64,
     /// The part of that which is neither a file nor shared memory, from Linux 6.8.
     pub anon_pages: Option<u64>,
+    /// The last column before its name. The oldest kernels have `oom_adj` there.
+    pub oom_score_adj: i32,
     /// Its name.
     pub name: Name,
 }
@@ -95,7 +97,7 @@ impl Table {
         let uid = scan.spaces().number()?;
         let tgid = scan.spaces().number()?;
         if self.pids.len() < MAX_PIDS {
-            self.pids.push(pid);
+            self.pids.push((pid, uid));
         }
         if self.threads_only && pid == tgid {
             return None;
@@ -103,17 +105,27 @@ impl Table {
         let total_vm_pages = scan.spaces().number()?;
         let rss_pages = scan.spaces().number()?;
         // A name can look like a number, so only the header tells where it starts.
-        let mut anon_pages = None;
+        let (mut anon_pages, mut last) = (None, 0);
         for column in 0..self.extra_columns? {
-            scan.spaces().eat(b"-");
+            let sign = if scan.spaces().eat(b"-") { -1 } else { 1 };
             let value = scan.number::<u64>()?;
+            last = sign * value.min(1000) as i32;
             if column == 0 && self.has_anon {
                 anon_pages = Some(value);
             }
         }
         scan.eat(b" ");
         let name = Name::from_log(scan.0);
-        let row = Row { pid, uid, tgid, total_vm_pages, rss_pages, anon_pages, name };
+        let row = Row {
+            pid,
+            uid,
+            tgid,
+            total_vm_pages,
+            rss_pages,
+            anon_pages,
+            oom_score_adj: last,
+            name,
+        };
         self.row_count += 1;
         self.add_to_program(&row);
         if self.rows.len() >= self.row_limit.saturating_mul(2).max(1) {
@@ -150,7 +162,11 @@ impl Table {
 
     /// `None` if there is no table, or it is too long to tell.
     pub(crate) fn has_pid(&self, pid: u32) -> Option<bool> {
-        (1..MAX_PIDS).contains(&self.pids.len()).then(|| self.pids.contains(&pid))
+        (1..MAX_PIDS).contains(&self.pids.len()).then(|| self.uid_of(pid).is_some())
+    }
+
+    pub(crate) fn uid_of(&self, pid: u32) -> Option<u32> {
+        self.pids.iter().find(|it| it.0 == pid).map(|it| it.1)
     }
 
     pub(crate) fn clear(&mut self) {
@@ -161,7 +177,7 @@ impl Table {
     }
 
     pub(crate) fn footprint(&self) -> usize {
-        self.pids.capacity() * size_of::<u32>()
+        self.pids.capacity() * size_of::<(u32, u32)>()
             + self.rows.capacity() * size_of::<Row>()
             + self.programs.capacity() * size_of::<Program>()
     }

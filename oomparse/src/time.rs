@@ -65,6 +65,13 @@ impl Stamp {
         // A wall clock often counts whole seconds, and says when the line was read, not printed.
         Some(a.roughly_us().abs_diff(b.roughly_us()) <= microseconds.max(1_000_000))
     }
+
+    pub(crate) fn is_before(&self, other: &Self) -> bool {
+        let by_uptime = self.uptime_us.zip(other.uptime_us).map(|(a, b)| a < b);
+        let by_time =
+            || self.time.zip(other.time).is_some_and(|(a, b)| a.roughly_us() < b.roughly_us());
+        by_uptime.unwrap_or_else(by_time)
+    }
 }
 
 impl Time {

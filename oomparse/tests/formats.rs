@@ -31,6 +31,9 @@ fn prefixes_without_a_host() {
         "    [ 1.5] ",
         "\x1b[32m[ 1.5] \x1b[0m",
         "kern.log:12:[ 1.5] ",
+        " 3: [ 1.5] ",
+        "Limit of the job exceeded: ",
+        "2026-03-03 10:00:00 ERROR | ",
     ] {
         assert_eq!(brief(prefixed(prefix, &lines())), [WHOLE], "{prefix:?}");
     }
@@ -49,9 +52,111 @@ fn prefixes_with_a_host() {
         "mars 03 10:00:00 n1 kernel: ",
         "<3>1 2026-03-03T10:00:00Z n1 kernel - - - ",
         "messages-2:Mar  3 10:00:00 n1 kernel: ",
+        "Mar  3 10:00:00 n1 [ 1.5] ",
+        "2026-03-03T10:00:00Z n1 <err> | kernel: ",
+        "[2026-03-03 10:00:00] n1 ",
+        "level=err host=n1 message=",
+        "n1: ",
     ] {
         assert_eq!(brief(prefixed(prefix, &lines())), [format!("@n1 {WHOLE}")], "{prefix:?}");
     }
+}
+
+#[test]
+fn a_message_in_quotes_ends_with_them() {
+    let rows = lines().into_iter().map(|line| format!("2026-03-03T10:00:00Z,n1,\"{line}\",7\n"));
+    assert_eq!(brief(String::from_iter(rows)), [format!("@n1 {WHOLE}")]);
+}
+
+#[test]
+fn a_program_of_user_space_proves_nothing_behind_any_prefix() {
+    for prefix in [
+        "Mar  3 10:00:00 n1 alice: ",
+        "17,n1,err,bash[12]: ",
+        "[ 1.5] audit: name=",
+        "Mar  3 10:00:00 n1 kernel: x: ",
+    ] {
+        assert_eq!(brief(prefixed(prefix, &lines())), [""; 0], "{prefix:?}");
+    }
+}
+
+#[test]
+fn a_word_in_a_stack_trace_is_no_host() {
+    let mut lines = lines();
+    lines.insert(1, "Workqueue events 12".into());
+    assert_eq!(brief(prefixed("[Tue Mar  3 10:00:00 2026] ", &lines)), [WHOLE]);
+}
+
+#[test]
+fn sections_and_labels_keep_logs_apart() {
+    let section = |name| {
+        format!("---------------\n{name}\n---------------\n{}", prefixed("[ 1.5] ", &lines()))
+    };
+    let filler = "[ 1.0] eth0: link is up\n".repeat(2000);
+    assert_eq!(
+        brief(section("n1") + &filler + &section("n[2-3] (2)")),
+        [format!("@n1 {WHOLE}"), format!("@n[2-3] {WHOLE}")]
+    );
+    let both = lines().into_iter().map(|line| format!("0: [ 1.5] {line}\n1: [ 1.5] {line}\n"));
+    assert_eq!(brief(String::from_iter(both)), [WHOLE, WHOLE]);
+}
+
+#[test]
+fn the_journals_export() {
+    let entry = |transport: &str, message: &str| {
+        let field = match message.contains('\n') {
+            true => [b"MESSAGE\n", &(message.len() as u64).to_le_bytes()[..], message.as_bytes()]
+                .concat(),
+            false => format!("MESSAGE={message}").into(),
+        };
+        let rest = format!("\n_HOSTNAME=n1\n_TRANSPORT={transport}\n\n");
+        [b"__CURSOR=s=1\n__REALTIME_TIMESTAMP=1772528400000001\n", &field[..], rest.as_bytes()]
+            .concat()
+    };
+    let mut messages = lines();
+    messages.splice(2..2, ["Memory cgroup stats for /g:".into(), "anon 4096\nfile 8192".into()]);
+    let mut log = messages.iter().flat_map(|message| entry("kernel", message)).collect::<Vec<_>>();
+    log.extend(entry("syslog", &format!("x\n{}", killed(8, "forged"))));
+    assert_eq!(brief(&log), [format!("@n1 {WHOLE}")]);
+    let facts = read(&log, |kill| (kill.stamp.time, kill.stats.unwrap().file_kb()));
+    assert_eq!(facts, [(Some(Time::Unix(1_772_528_400_000_001)), Some(8))]);
+}
+
+#[test]
+fn newest_first_gives_each_kill_once() {
+    let log = [lines(), report(8, "next", "/h", 200), vec![killed(9, "bare")]].concat();
+    for grep in ["", "ill"] {
+        let mut log = Vec::from_iter(log.iter().filter(|line| line.contains(grep)).cloned());
+        let forwards = brief(prefixed("Mar  3 10:00:00 n1 kernel: ", &log));
+        log.reverse();
+        let mut backwards = brief(prefixed("Mar  3 10:00:00 n1 kernel: ", &log));
+        backwards.sort();
+        assert_eq!((backwards, forwards.len()), (forwards, 3));
+    }
+}
+
+#[test]
+fn a_weekday_in_another_language_keeps_the_date() {
+    for prefix in [
+        "[Di Mar  3 10:00:00 2026] ",
+        "[mié Mar  3 10:00:00 2026] ",
+        "Di 2026-03-03 10:00:00 n1 kernel: ",
+    ] {
+        let time = read(prefixed(prefix, &lines()), |kill| kill.stamp.time);
+        assert!(
+            matches!(time[..], [Some(Time::Civil(it))] if (it.year, it.day) == (Some(2026), 3)),
+            "{prefix}"
+        );
+    }
+}
+
+#[test]
+fn a_trimmed_line_keeps_what_it_states() {
+    let cut = "oom-kill:constraint=CONSTRAINT_CPUSET,cpuset=a,task=b\nOut of memory: Killed process 7 (b) total-vm:9kB";
+    assert_eq!(brief(cut), ["7 [b] 9/?/?/? Numa"]);
+    let retyped = "oom-kill:constraint=CONSTRAINT_MEMCG, oom_memcg=/g,\n   task=b, pid=7";
+    assert_eq!(read(retyped, |kill| (kill.pid, kill.limit_cgroup == Some(b"/g"))), [(7, true)]);
+    assert_eq!(brief("oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/g,task=b,pid=7"), [""; 0]);
 }
 
 #[test]

@@ -69,7 +69,7 @@ Killed process 41 (1 2) total-vm:9000kB, anon-rss:700kB, file-rss:28kB
 ";
     assert_eq!(
         brief(log),
-        ["41 [1 2] 9000/700/28/? Cgroup in=/slurm/uid_500/job_9/step_0 limit=2048"]
+        ["41 [1 2] uid=500 9000/700/28/? Cgroup in=/slurm/uid_500/job_9/step_0 limit=2048"]
     );
     let details = read(log, |kill| {
         let (stats, rows) = (kill.stats.unwrap(), kill.table.unwrap().rows());

@@ -107,7 +107,13 @@ impl Record {
     /// What the kernel's log alone says. The caller knows the clock, and so adds the time.
     pub fn from_kill(kill: &Kill<'_>) -> Self {
         let shown = |raw| Printable::new(raw).to_string();
-        let path = kill.cgroup.or(kill.group.map(|group| group.cgroup)).and_then(SlurmPath::parse);
+        let path = kill
+            .cgroup
+            .or(kill.group.map(|group| group.cgroup))
+            .or(kill.limit_cgroup)
+            .and_then(SlurmPath::parse);
+        // slurmstepd is the one process of root's in a job's cgroup.
+        let is_users = kill.name.is_some_and(|name| name.as_bytes() != b"slurmstepd");
         let sizes = kill.sizes;
         let rss = sizes.anon_rss_kb.zip(sizes.file_rss_kb);
         Self {
@@ -116,7 +122,7 @@ impl Record {
             step: path.and_then(|path| path.step).map(String::from),
             sluid: path.and_then(|path| path.sluid).map(String::from),
             task: path.and_then(|path| path.task),
-            uid: kill.uid,
+            uid: kill.uid.or(path.filter(|_| is_users).and_then(|path| path.uid)),
             pid: Some(kill.pid),
             comm: kill.name.map(|name| name.to_string()),
             cgroup: kill.cgroup.map(shown),

@@ -25,6 +25,10 @@ pub fn cell() -> String {
     std::env::var("CELL").unwrap_or("24.11".into())
 }
 
+pub fn is_from(release: &str) -> bool {
+    cell().as_str() >= release
+}
+
 pub fn is_v1() -> bool {
     cell().ends_with("-v1")
 }

@@ -26,7 +26,7 @@ macro_rules! scene {
         scene!($name, when = $can_run, seconds = 120, $($rest)+);
     };
     ($name:ident, from = $release:literal, $($rest:tt)+) => {
-        scene!($name, when = crate::guest::cell().as_str() >= $release, $($rest)+);
+        scene!($name, when = $crate::guest::is_from($release), $($rest)+);
     };
     ($name:ident, $($rest:tt)+) => {
         scene!($name, when = true, $($rest)+);

@@ -6,8 +6,8 @@
 mod repeats;
 mod report;
 
-use crate::message::{Killed, Summary};
-use crate::{Group, Kill, Message, Name, Scope, Stamp};
+use crate::message::{Killed, Summary, Trimmed};
+use crate::{Group, Kill, Message, Name, NodeMemory, Scope, Stamp};
 use repeats::{First, Repeats};
 use report::{Report, Text};
 
@@ -66,6 +66,9 @@ pub struct Assembler {
     repeats: Repeats,
     group: Text,
     pieces: Vec<u8>,
+    pieces_stamp: Stamp,
+    /// From a report that has just found no victim. A panic comes next.
+    node_without_victim: NodeMemory,
     /// The log may have been through grep.
     filtered: bool,
 }
@@ -89,6 +92,8 @@ impl Assembler {
             repeats: Repeats::default(),
             group: Text::default(),
             pieces: Vec::new(),
+            pieces_stamp: Stamp::default(),
+            node_without_victim: NodeMemory::default(),
             filtered: false,
         }
     }
@@ -112,10 +117,14 @@ impl Assembler {
 
     /// Ends the open report. Call it at the end of the log, and wherever messages were lost.
     pub fn finish(&mut self, mut emit: impl FnMut(&Kill<'_>)) {
+        self.take_trimmed_summary(&mut emit);
         self.close(&mut emit);
     }
 
     pub(crate) fn take(&mut self, message: Message<'_>, stamp: &Stamp, emit: Emit<'_>) {
+        if !self.pieces.is_empty() && !matches!(message, Message::SummaryPiece([b',', ..])) {
+            self.take_trimmed_summary(emit);
+        }
         match message {
             Message::Invoked { manual, has_nodemask, .. } => {
                 self.enter(Stage::Invoked, stamp, false, emit);
@@ -139,9 +148,6 @@ impl Assembler {
             }
             Message::StatsFor { cgroup, stats } => self.stats_for(cgroup, stats, stamp, emit),
             Message::Stats(stats) if self.stage == Stage::Stats => self.report.stats.add(stats),
-            Message::RamPages(pages) if self.stage == Stage::Invoked => {
-                self.report.ram_pages = Some(pages);
-            }
             Message::TableTitle => self.enter(Stage::Title, stamp, true, emit),
             // Only kernels with a title print an `oom-kill:` line, which needs the rows.
             Message::TableHeader { columns, has_anon } if self.stage < Stage::Rows => {
@@ -162,10 +168,49 @@ impl Assembler {
             Message::Group { cgroup } => self.open_group(cgroup, stamp, emit),
             Message::NoVictim => {
                 self.chosen = self.chosen.filter(|_| !self.is_near(stamp, PAUSE_US));
+                let node = self.report.node;
                 self.close(emit);
+                self.node_without_victim = node;
             }
-            Message::Stats(_) | Message::RamPages(_) | Message::Row { .. } => {}
+            Message::Panic => self.close(emit),
+            _ if self.stage == Stage::Invoked => self.report.add_to_node(message),
+            _ => {}
         }
+    }
+
+    /// What the latest report has said of the machine, unless it had a victim.
+    pub(crate) fn node_memory(&self) -> NodeMemory {
+        if self.is_open() { self.report.node } else { self.node_without_victim }
+    }
+
+    /// Only in a log: the kernel itself always finishes that line.
+    fn take_trimmed_summary(&mut self, emit: Emit<'_>) {
+        let (mut pieces, stamp) = (std::mem::take(&mut self.pieces), self.pieces_stamp);
+        if let Some(trimmed) = Trimmed::parse(&pieces).filter(|_| self.filtered) {
+            let limited = &self.report.limit_cgroup;
+            let same_cgroup =
+                limited.get().is_none() || trimmed.limit_cgroup.is_none_or(|it| limited.equals(it));
+            self.enter(
+                Stage::Summary,
+                &stamp,
+                same_cgroup && self.report.agrees_with(trimmed.scope),
+                emit,
+            );
+            self.report.add_scope(trimmed.scope);
+            if trimmed.limit_cgroup.is_some() {
+                self.report.limit_cgroup.set(trimmed.limit_cgroup);
+            }
+            let name = trimmed.name.map(Name::from_log);
+            self.chosen = trimmed.pid.map(|pid| Kill {
+                stamp,
+                pid,
+                tgid: Some(pid),
+                name,
+                ..Kill::default()
+            });
+        }
+        pieces.clear();
+        self.pieces = pieces;
     }
 
     fn is_near(&self, stamp: &Stamp, microseconds: u64) -> bool {
@@ -190,7 +235,7 @@ impl Assembler {
             emit(&self.report.describe(chosen));
         }
         (self.stage, self.stamp, self.first) = (Stage::Idle, Stamp::default(), None);
-        self.last_member = None;
+        (self.last_member, self.node_without_victim) = (None, NodeMemory::default());
         self.report.clear();
         self.pieces.clear();
     }
@@ -245,7 +290,7 @@ impl Assembler {
             self.summary(&summary, stamp, emit);
             pieces.clear();
         }
-        self.pieces = pieces;
+        (self.pieces, self.pieces_stamp) = (pieces, *stamp);
     }
 
     fn open_group(&mut self, cgroup: &[u8], stamp: &Stamp, emit: Emit<'_>) {
@@ -266,6 +311,7 @@ impl Assembler {
             uid: killed.uid,
             sizes: killed.sizes,
             scope: killed.scope,
+            oom_score_adj: killed.oom_score_adj,
             confirmed: true,
             ..Kill::default()
         };
@@ -282,7 +328,7 @@ impl Assembler {
                     chosen.pid == killed.pid || Some(chosen.pid) == tgid
                 }
                 None if self.stage == Stage::Announced => killed.scope == Scope::Unknown,
-                None => self.report.old_style,
+                None => self.report.old_style || self.stage == Stage::Summary,
             };
         self.enter(Stage::Killed, stamp, fits, emit);
         if let Some(chosen) = self.chosen.take() {

@@ -1,7 +1,7 @@
 //! What one report has said so far, in buffers that are reused.
 
 use crate::name::unescape;
-use crate::{Kill, Scope, Stats, Table};
+use crate::{Kill, Message, NodeMemory, Scope, Stats, Table};
 
 /// The kernel's limit for a path. It also bounds what a damaged log can make us keep.
 const MAX_PATH: usize = 4096;
@@ -38,7 +38,7 @@ pub(super) struct Report {
     pub memory_nodes: Text,
     pub usage_kb: Option<u64>,
     pub limit_kb: Option<u64>,
-    pub ram_pages: Option<u64>,
+    pub node: NodeMemory,
     pub stats: Stats,
     pub table: Table,
 }
@@ -53,7 +53,7 @@ impl Report {
             memory_nodes: Text::default(),
             usage_kb: None,
             limit_kb: None,
-            ram_pages: None,
+            node: NodeMemory::default(),
             stats: Stats::default(),
             table: Table::new(),
         }
@@ -61,7 +61,7 @@ impl Report {
 
     pub fn clear(&mut self) {
         (self.scope, self.old_style) = (Scope::Unknown, false);
-        (self.usage_kb, self.limit_kb, self.ram_pages) = (None, None, None);
+        (self.usage_kb, self.limit_kb, self.node) = (None, None, NodeMemory::default());
         for text in [&mut self.cgroup, &mut self.limit_cgroup, &mut self.memory_nodes] {
             text.set(None);
         }
@@ -79,6 +79,21 @@ impl Report {
                 self.limit_kb = limit_kb;
             }
             (b"kmem", Some(_)) => self.stats.kmem_kb = Some(usage_kb),
+            _ => {}
+        }
+    }
+
+    pub fn add_to_node(&mut self, message: Message<'_>) {
+        let node = &mut self.node;
+        match message {
+            Message::RamPages(pages) => node.ram_pages = Some(pages),
+            Message::ReservedPages(pages) => node.reserved_pages = Some(pages),
+            Message::PageCounts(text) => node.add_page_counts(text),
+            Message::HugePages(kb) => {
+                node.huge_kb = Some(node.huge_kb.unwrap_or(0).saturating_add(kb))
+            }
+            Message::TotalSwap(kb) => node.swap_kb = Some(kb),
+            Message::FreeSwap(kb) => node.free_swap_kb = Some(kb),
             _ => {}
         }
     }
@@ -107,7 +122,8 @@ impl Report {
         });
         Kill {
             tgid: victim.tgid.or(row.map(|row| row.tgid)),
-
+            uid: victim.uid.or_else(|| self.table.uid_of(victim.pid)),
+            oom_score_adj: victim.oom_score_adj.or(row.map(|row| row.oom_score_adj)),
             cgroup: self.cgroup.get(),
             scope: self.scope,
             limit_cgroup: self.limit_cgroup.get(),
@@ -117,7 +133,8 @@ impl Report {
             memory_nodes: self.memory_nodes.get(),
             table: Some(&self.table).filter(|table| table.row_count() > 0 && !table.threads_only),
             page_kb,
-            ram_pages: self.ram_pages,
+            ram_pages: self.node.ram_pages,
+            node: Some(&self.node).filter(|node| **node != NodeMemory::default()),
             ..victim
         }
     }

@@ -1,6 +1,6 @@
 //! Keeps the reports of many hosts apart, in bounded memory.
 
-use super::{Event, Sink};
+use super::{Event, Panic, Sink};
 use crate::scan::set;
 use crate::{Assembler, Kill, Message, Stamp};
 use std::collections::HashMap;
@@ -17,12 +17,17 @@ struct Host {
 }
 
 impl Host {
+    /// A number is srun's label for a task. It keeps two logs apart, and names no host.
+    fn shown(name: &[u8]) -> Option<&[u8]> {
+        Some(name).filter(|name| !name.iter().all(u8::is_ascii_digit))
+    }
+
     fn with<T>(
         &mut self,
         sink: Sink<'_>,
         work: impl FnOnce(&mut Assembler, &mut dyn FnMut(&Kill<'_>)) -> T,
     ) {
-        let host = Some(&self.name[..]).filter(|name| !name.is_empty());
+        let host = Self::shown(&self.name);
         work(&mut self.assembler, &mut |kill| {
             if !kill.repeated {
                 sink(Event::Kill(&Kill { host, ..*kill }));
@@ -58,6 +63,11 @@ impl Hosts {
         self.attentive > 0
     }
 
+    pub fn is_in_a_report(&self, name: Option<&[u8]>) -> bool {
+        let place = name.map_or(Some(self.current), |name| self.index.get(name).copied());
+        place.and_then(|place| self.hosts.get(place)).is_some_and(|host| host.assembler.is_open())
+    }
+
     pub fn push(
         &mut self,
         name: Option<&[u8]>,
@@ -70,7 +80,11 @@ impl Hosts {
         let host = &mut self.hosts[self.current];
         host.last_used = self.clock;
         let before = (host.assembler.footprint(), host.assembler.wants_every_line());
+        let panicked = matches!(message, Message::Panic).then(|| host.assembler.node_memory());
         host.with(sink, |assembler, emit| assembler.take(message, stamp, emit));
+        if let Some(node) = panicked {
+            sink(Event::Panic(&Panic { host: Host::shown(&host.name), stamp: *stamp, node }));
+        }
         self.footprint = (self.footprint + host.assembler.footprint()).saturating_sub(before.0);
         self.attentive += usize::from(host.assembler.wants_every_line());
         self.attentive -= usize::from(before.1);

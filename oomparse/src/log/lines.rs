@@ -1,13 +1,15 @@
 //! Decides what each line of a log is, and passes the kernel's messages on.
 
 use super::hosts::Hosts;
+use super::order::Order;
 use super::prefix::{Entry, unquote};
+use super::sections::Sections;
 use super::verbose::{self, Verbose};
 use super::wrapped::{Wrapped, stops_short};
-use super::{Event, Sink, clean};
-use crate::Message;
+use super::{Event, Sink, clean, embedded};
 use crate::message::REASONS;
-use crate::scan::{find_all, split_once};
+use crate::scan::{find_all, lines, set, split_once};
+use crate::{Message, Time};
 use std::mem::take;
 
 /// So many lines are read one by one at the start, to learn the format, and after the last line of
@@ -16,10 +18,13 @@ const ATTENTION: u32 = 1000;
 
 #[derive(Debug)]
 pub(super) struct Lines {
-    pub hosts: Hosts,
+    pub order: Order,
     pub details: bool,
     wrapped: Wrapped,
     verbose: Verbose,
+    sections: Sections,
+    /// For lines that have no time of their own.
+    time: Option<Time>,
     opening_lines: u32,
     report_lines: u32,
     /// The format hides or spreads out the words that a search looks for.
@@ -31,10 +36,12 @@ pub(super) struct Lines {
 impl Lines {
     pub fn new(hosts: Hosts) -> Self {
         Self {
-            hosts,
+            order: Order::new(hosts),
             details: true,
             wrapped: Wrapped::default(),
             verbose: Verbose::default(),
+            sections: Sections::default(),
+            time: None,
             opening_lines: ATTENTION,
             report_lines: 0,
             structured: false,
@@ -48,7 +55,20 @@ impl Lines {
         self.opening_lines > 0
             || self.structured
             || self.wrapped.is_held()
-            || (self.report_lines > 0 && self.hosts.wants_every_line())
+            || (self.report_lines > 0 && self.order.wants_every_line())
+    }
+
+    pub fn push_field(
+        &mut self,
+        host: Option<&[u8]>,
+        time: Option<Time>,
+        text: &[u8],
+        sink: Sink<'_>,
+    ) {
+        set(&mut self.sections.host, host.unwrap_or_default());
+        self.time = time;
+        lines(text).for_each(|line| self.push(line, sink));
+        self.end_wrapped(sink);
     }
 
     pub fn push(&mut self, mut line: &[u8], sink: Sink<'_>) {
@@ -62,32 +82,47 @@ impl Lines {
             return;
         }
         self.end_verbose(sink);
+        self.structured |= self.sections.add(unquoted);
         if matches!(unquoted, [b'{', b'"', ..] | [b'{', b' ', b'"', ..]) {
             self.structured = true;
             self.end_wrapped(sink);
             return sink(Event::Json(unquoted));
         }
-        if self.plain(line, unquoted, sink) {
+        let entry = Entry::split(unquoted);
+        if self.decode(line, entry, sink) {
             return;
         }
         let mut unstyled = take(&mut self.unstyled);
         let restyled = clean::strip_styles(line, &mut unstyled);
-        if !(restyled && self.plain(&unstyled, unquote(&unstyled), sink)) && mentions_kill(line) {
+        let is_understood = if restyled {
+            let entry = Entry::split(unquote(&unstyled));
+            self.decode(&unstyled, entry, sink) || self.embedded(&unstyled, &entry, sink)
+        } else {
+            self.embedded(line, &entry, sink)
+        };
+        if !is_understood && mentions_kill(line) {
             sink(Event::Unread(line));
         }
         self.unstyled = unstyled;
     }
 
+    fn embedded(&mut self, line: &[u8], entry: &Entry<'_>, sink: Sink<'_>) -> bool {
+        embedded::find(unquote(line), entry, |host| self.order.is_in_a_report(host))
+            .is_some_and(|inner| !inner.foreign && self.decode(line, inner, sink))
+    }
+
     /// Returns whether the line was understood.
-    fn plain(&mut self, line: &[u8], unquoted: &[u8], sink: Sink<'_>) -> bool {
-        let entry = Entry::split(unquoted);
+    fn decode(&mut self, line: &[u8], entry: Entry<'_>, sink: Sink<'_>) -> bool {
+        let (mut entry, section) = (entry, take(&mut self.sections.host));
+        entry.host = entry.host.or(named(&section));
+        entry.stamp.time = entry.stamp.time.or(self.time);
         let mut decoded = take(&mut self.decoded);
         let text = match entry.from_syslog {
             true => clean::decode_octal(entry.text, &mut decoded),
             false => entry.text.strip_prefix(b"MESSAGE=").unwrap_or(entry.text),
         };
         let understood = self.entry(line, &entry, text, sink);
-        self.decoded = decoded;
+        (self.decoded, self.sections.host) = (decoded, section);
         understood
     }
 
@@ -128,7 +163,7 @@ impl Lines {
         }
         let Some(message) = message else { return false };
         if self.details || !matches!(message, Message::Stats(_)) {
-            self.hosts.push(entry.host, message, &entry.stamp, sink);
+            self.order.push(entry.host, text, message, &entry.stamp, sink);
             self.report_lines = ATTENTION;
         }
         true
@@ -141,7 +176,7 @@ impl Lines {
         self.wrapped.release();
         let Wrapped { host, stamp, best, .. } = &self.wrapped;
         match Message::parse(best.trim_ascii_end()) {
-            Some(message) => self.hosts.push(named(host), message, stamp, sink),
+            Some(message) => self.order.push(named(host), best, message, stamp, sink),
             None if mentions_kill(best) => sink(Event::Unread(best)),
             None => {}
         }
@@ -151,16 +186,17 @@ impl Lines {
         let Verbose { host, stamp, message, foreign, open, .. } = &mut self.verbose;
         if take(open)
             && !*foreign
-            && let Some(message) = Message::parse(message.trim_ascii_end())
+            && let Some(parsed) = Message::parse(message.trim_ascii_end())
         {
-            self.hosts.push(named(host), message, stamp, sink);
+            self.order.push(named(host), message, parsed, stamp, sink);
         }
     }
 
     pub fn finish(&mut self, sink: Sink<'_>) {
         self.end_verbose(sink);
         self.end_wrapped(sink);
-        self.hosts.finish(sink);
+        self.order.finish(sink);
+        (self.sections, self.time) = (Sections::default(), None);
         (self.opening_lines, self.structured) = (ATTENTION, false);
     }
 }

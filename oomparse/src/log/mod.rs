@@ -1,14 +1,17 @@
 //! Reads logs as people have them.
 
 mod clean;
+mod embedded;
 mod hosts;
 mod lines;
+mod order;
 mod prefix;
 mod search;
+mod sections;
 mod verbose;
 mod wrapped;
 
-use crate::{Assembler, Kill, Message, Stamp};
+use crate::{Assembler, Kill, Message, NodeMemory, Stamp, Time};
 use hosts::Hosts;
 use lines::Lines;
 use memchr::{memchr, memrchr};
@@ -23,6 +26,8 @@ pub const MAX_LINE: usize = 64 * 1024;
 pub enum Event<'a> {
     /// A victim. One that the kernel printed twice comes once.
     Kill(&'a Kill<'a>),
+    /// The kernel stopped for lack of memory.
+    Panic(&'a Panic<'a>),
     /// A line that starts a JSON object, as from `journalctl -o json`. Decode it with the JSON
     /// library of your choice, and give its message to [`Reader::message`].
     Json(&'a [u8]),
@@ -34,6 +39,18 @@ pub enum Event<'a> {
         /// Where in the input it starts.
         offset: u64,
     },
+}
+
+/// A kernel panic for lack of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Panic<'a> {
+    /// The machine, where the log names it.
+    pub host: Option<&'a [u8]>,
+    /// When it was logged.
+    pub stamp: Stamp,
+    /// What the report before it says.
+    pub node: NodeMemory,
 }
 
 type Sink<'a> = &'a mut dyn FnMut(Event<'_>);
@@ -73,13 +90,21 @@ impl Reader {
     /// Leaves out the statistics and the task table, which are most of a report, for speed.
     pub fn without_details(mut self) -> Self {
         self.lines.details = false;
-        self.lines.hosts.template = self.lines.hosts.template.for_log(false);
+        self.lines.order.hosts.template = self.lines.order.hosts.template.for_log(false);
+        self
+    }
+
+    /// Also reads a log whose newest line is first, as from `journalctl -r`.
+    ///
+    /// If a log starts with a kill, that then comes only when a later line has shown the order.
+    pub fn in_any_order(mut self) -> Self {
+        self.lines.order.allow_newest_first();
         self
     }
 
     /// See [`Assembler::row_limit`].
     pub fn row_limit(mut self, rows: usize) -> Self {
-        self.lines.hosts.template = self.lines.hosts.template.row_limit(rows);
+        self.lines.order.hosts.template = self.lines.order.hosts.template.row_limit(rows);
         self
     }
 
@@ -100,8 +125,20 @@ impl Reader {
         mut emit: impl FnMut(Event<'_>),
     ) {
         if let Some(message) = Message::parse(text.trim_ascii_end()) {
-            self.lines.hosts.push(host, message, &stamp, &mut emit);
+            self.lines.order.push(host, text, message, &stamp, &mut emit);
         }
+    }
+
+    /// Takes text that the caller has found in a structured log, and that may have prefixes of its own.
+    /// Where those lack a host or a time, the given ones count.
+    pub fn field(
+        &mut self,
+        host: Option<&[u8]>,
+        time: Option<Time>,
+        text: &[u8],
+        mut emit: impl FnMut(Event<'_>),
+    ) {
+        self.lines.push_field(host, time, text, &mut emit);
     }
 
     /// Ends the log, and calls `emit` for what was still open. The reader can then take another.

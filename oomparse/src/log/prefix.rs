@@ -1,5 +1,6 @@
 //! What loggers and people put before a kernel message.
 
+use super::embedded::time_and_host;
 use crate::scan::{Scan, find_all};
 use crate::time::seconds_as_us;
 use crate::{KmsgRecord, Stamp, Time};
@@ -17,6 +18,8 @@ pub(super) struct Entry<'a> {
     pub foreign: bool,
     /// It went through a syslog daemon, which may have written `#012` for a newline.
     pub from_syslog: bool,
+    /// The prefix is the kernel's or names it, so `text` is a whole message.
+    pub is_kernels: bool,
 }
 
 /// Drops mail quoting, indentation, code fences, a BOM, and the NULs that a crash leaves.
@@ -46,7 +49,7 @@ impl<'a> Entry<'a> {
         if let Some(record) = KmsgRecord::parse(line) {
             entry.stamp.uptime_us = Some(record.uptime_us);
             let foreign = !record.is_from_kernel();
-            return Self { text: record.text, prefixed: true, foreign, ..entry };
+            return Self { text: record.text, prefixed: true, foreign, is_kernels: true, ..entry };
         }
         let mut scan = Scan(line);
         entry.read_priority(&mut scan);
@@ -77,7 +80,9 @@ impl<'a> Entry<'a> {
         let host = head.iter().rposition(|&byte| byte == b' ').map_or(0, |at| at + 1);
         // Without a clock, this is text about the kernel, and not a prefix.
         (host == 0 || head.contains(&b':')).then_some(())?;
-        Some(Self::unlabelled(&line[host..])).filter(|entry| entry.prefixed)
+        let mut entry = Some(Self::unlabelled(&line[host..])).filter(|entry| entry.prefixed)?;
+        entry.stamp.time = time_and_host(head).0;
+        Some(entry)
     }
 
     /// `<3>` from `dmesg -r` or the network, or `kern  :err   : ` from `dmesg -x`.
@@ -113,10 +118,11 @@ impl<'a> Entry<'a> {
                 if !opened && inner.0 != b"]" {
                     return;
                 }
-                self.stamp.uptime_us = Some(uptime);
+                (self.stamp.uptime_us, self.is_kernels) = (Some(uptime), true);
             } else if !opened {
                 return;
-            } else if let Some(time) = Time::scan(&mut { whole }) {
+            } else if let Some(time) = Time::scan(&mut { whole }).or_else(|| after_a_weekday(whole))
+            {
                 self.stamp.time = self.stamp.time.or(Some(time));
             } else if !(whole.0.iter().any(|byte| b".:TC".contains(byte))
                 && whole.0.iter().any(u8::is_ascii_digit))
@@ -140,14 +146,20 @@ impl<'a> Entry<'a> {
             _ => tag.starts_with(b"kern.") && rest.eat(b" kernel:"),
         };
         if is_kernel && host.is_none_or(is_host) {
-            (self.host, self.from_syslog, *scan) = (host, true, rest);
+            (self.host, self.from_syslog, self.is_kernels, *scan) = (host, true, true, rest);
             self.read_brackets(scan);
         }
         scan.spaces();
     }
 }
 
-fn is_host(word: &[u8]) -> bool {
+/// `dmesg -T` writes the weekday in the reader's language.
+fn after_a_weekday(mut scan: Scan<'_>) -> Option<Time> {
+    scan.word();
+    Time::scan(scan.spaces())
+}
+
+pub(super) fn is_host(word: &[u8]) -> bool {
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_:".contains(byte);
     word.len() <= 255
         && word.last().is_some_and(u8::is_ascii_alphanumeric)

@@ -1,7 +1,7 @@
 //! Mends a message that a mailer, a terminal or a newline in a name spread over several lines.
 
 use super::prefix::Entry;
-use crate::message::REASONS;
+use crate::message::{REASONS, Trimmed};
 use crate::scan::set;
 use crate::{Message, Stamp};
 
@@ -49,7 +49,10 @@ pub(super) fn stops_short(text: &[u8], message: Option<&Message<'_>>) -> bool {
 
 fn score(text: &[u8]) -> usize {
     match Message::parse(text) {
-        None | Some(Message::SummaryPiece(_)) => 0,
+        None => 0,
+        Some(Message::SummaryPiece(_)) => {
+            Trimmed::parse(text).is_some_and(|it| it.pid.is_some()).into()
+        }
         Some(Message::Killed(killed)) => 1 + killed.fields(),
         // The limited cgroup is an ancestor, so a longer one that still is has been mended.
         Some(Message::TaskIn { cgroup, limit_cgroup }) => {

@@ -5,13 +5,16 @@
 
 mod killed;
 mod summary;
+mod trimmed;
 
 pub use killed::Killed;
 pub(crate) use killed::REASONS;
 pub use summary::Summary;
+pub(crate) use trimmed::Trimmed;
 
 use crate::Scope;
 use crate::name::{COMM_LENGTH, fits_comm};
+use crate::node::{PAGE_KEYS, count};
 use crate::scan::{Scan, find_all, rsplit_once, split_once};
 use crate::stats::is_key_byte;
 
@@ -66,6 +69,16 @@ pub enum Message<'a> {
     Stats(&'a [u8]),
     /// `N pages RAM`
     RamPages(u64),
+    /// `N pages reserved`
+    ReservedPages(u64),
+    /// Lines such as `mapped:N shmem:N pagetables:N`, of the whole machine.
+    PageCounts(&'a [u8]),
+    /// `Node N hugepages_total=N ...`, in kB.
+    HugePages(u64),
+    /// `Total swap = NkB`
+    TotalSwap(u64),
+    /// `Free swap  = NkB`
+    FreeSwap(u64),
     /// `Tasks state (memory values in pages):`
     TableTitle,
     /// The task table's header.
@@ -104,6 +117,8 @@ pub enum Message<'a> {
     },
     /// The report ends without a kill.
     NoVictim,
+    /// The kernel has stopped for lack of memory.
+    Panic,
 }
 
 impl<'a> Message<'a> {
@@ -113,15 +128,19 @@ impl<'a> Message<'a> {
     pub fn parse(text: &'a [u8]) -> Option<Self> {
         let known = match text.first()? {
             b'[' => table_line(text),
-            b'K' | b'O' | b'N' => verdict(text),
+            b'K' => verdict(text).or_else(|| panic(text)),
+            b'O' => verdict(text),
+            b'N' => huge_pages(text).or_else(|| verdict(text)),
+            b'F' => swap_kb(text, b"Free swap").map(Self::FreeSwap),
             b'M' => stats_for(text).or_else(|| verdict(text)),
-            b'T' => about_tasks(text),
-            b'0'..=b'9' => Scan(text).number_then(b" pages RAM").map(Self::RamPages),
-            b',' => Some(Self::SummaryPiece(text)),
+            b'T' => about_tasks(text).or_else(|| swap_kb(text, b"Total swap").map(Self::TotalSwap)),
+            b'0'..=b'9' => (Scan(text).number_then(b" pages RAM").map(Self::RamPages))
+                .or_else(|| Scan(text).number_then(b" pages reserved").map(Self::ReservedPages)),
+            b',' => summary_piece(text),
             b'o' if text.starts_with(b"oom-kill:constraint=") => {
                 Some(Summary::parse(text).map_or(Self::SummaryPiece(text), Self::Summary))
             }
-            b'a'..=b'z' => usage(text).or_else(|| stats(text)),
+            b'a'..=b'z' => stats(text).or_else(|| usage(text)).or_else(|| page_counts(text)),
             _ => None,
         };
         known.or_else(|| invoked(text))
@@ -156,6 +175,47 @@ fn verdict(text: &[u8]) -> Option<Message<'_>> {
     } else {
         scan.eat(b"OOM victim ").then_some(Message::NoVictim)
     }
+}
+
+/// The kernel prints that line in several calls, which start so.
+fn summary_piece(text: &[u8]) -> Option<Message<'_>> {
+    let starts: [&[u8]; 6] = [
+        b",cpuset=",
+        b",mems_allowed=",
+        b",oom_memcg=",
+        b",global_oom",
+        b",task_memcg=",
+        b",task=",
+    ];
+    starts.iter().any(|start| text.starts_with(start)).then_some(Message::SummaryPiece(text))
+}
+
+fn panic(text: &[u8]) -> Option<Message<'_>> {
+    let reason = text.strip_prefix(b"Kernel panic - not syncing: ")?;
+    let reasons: [&[u8]; 2] = [b"Out of memory", b"System is deadlocked on memory"];
+    reasons.iter().any(|start| reason.starts_with(start)).then_some(Message::Panic)
+}
+
+fn swap_kb(text: &[u8], start: &[u8]) -> Option<u64> {
+    let mut scan = Scan(text.strip_prefix(start)?);
+    scan.spaces().expect(b"=")?;
+    scan.spaces().number_then(b"kB")
+}
+
+fn huge_pages(text: &[u8]) -> Option<Message<'_>> {
+    let mut scan = Scan(text.strip_prefix(b"Node ")?);
+    scan.number_then::<u32>(b" hugepages_total=")?;
+    let pages: u64 = scan.number()?;
+    let kb = Scan(split_once(scan.0, b"hugepages_size=")?.1).number_then(b"kB")?;
+    Some(Message::HugePages(pages.saturating_mul(kb)))
+}
+
+fn page_counts(text: &[u8]) -> Option<Message<'_>> {
+    let mut scan = Scan(text);
+    scan.take_while(is_key_byte);
+    scan.expect(b":")?;
+    scan.number::<u64>()?;
+    PAGE_KEYS.iter().any(|key| count(text, key).is_some()).then_some(Message::PageCounts(text))
 }
 
 fn about_tasks(text: &[u8]) -> Option<Message<'_>> {

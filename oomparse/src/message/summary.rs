@@ -51,18 +51,25 @@ impl<'a> Summary<'a> {
 
         let constraint = head.strip_prefix(b"oom-kill:constraint=CONSTRAINT_")?;
         // Early kernels say NONE for a cgroup's limit.
-        (summary.scope, summary.memory_nodes) = match constraint {
-            _ if limit_cgroup.is_some() => (Scope::Cgroup, None),
-            _ if constraint.starts_with(b"MEMCG") => (Scope::Cgroup, None),
-            _ if constraint.starts_with(b"NONE") => (Scope::Node, None),
-            _ if constraint.starts_with(b"CPUSET") => (Scope::Numa, list(head, b",mems_allowed=")),
-            _ if constraint.starts_with(b"MEMORY_POLICY") => {
-                (Scope::Numa, list(head, b",nodemask="))
-            }
-            _ => (Scope::Unknown, None),
-        };
+        summary.scope = if limit_cgroup.is_some() { Scope::Cgroup } else { scope_of(constraint) };
+        if summary.scope == Scope::Numa {
+            let is_cpuset = constraint.starts_with(b"CPUSET");
+            summary.memory_nodes =
+                list(head, if is_cpuset { b",mems_allowed=" } else { b",nodemask=" });
+        }
         Some(summary)
     }
+}
+
+/// From what follows `CONSTRAINT_`.
+pub(super) fn scope_of(constraint: &[u8]) -> Scope {
+    let scopes: [(&[u8], _); 4] = [
+        (b"MEMCG", Scope::Cgroup),
+        (b"NONE", Scope::Node),
+        (b"CPUSET", Scope::Numa),
+        (b"MEMORY_POLICY", Scope::Numa),
+    ];
+    scopes.iter().find(|(word, _)| constraint.starts_with(word)).map_or(Scope::Unknown, |it| it.1)
 }
 
 fn split_off<'a>(text: &'a [u8], key: &[u8]) -> (&'a [u8], Option<&'a [u8]>) {

@@ -4,7 +4,7 @@ use oomparse::{Event, Kill, Printable, Reader};
 
 /// What `describe` makes of each kill in a log.
 pub fn read<T>(log: impl AsRef<[u8]>, describe: impl Fn(&Kill<'_>) -> T) -> Vec<T> {
-    let (mut reader, mut found) = (Reader::new(), Vec::new());
+    let (mut reader, mut found) = (Reader::new().in_any_order(), Vec::new());
     let mut on_event = |event: Event<'_>| {
         if let Event::Kill(kill) = event {
             found.push(describe(kill));

@@ -1,6 +1,6 @@
 //! For each configuration, what `doctor` promises against what a killed job then gets.
 
-use crate::guest::{cell, is_v1};
+use crate::guest::{cell, is_from, is_v1};
 use crate::judge::Run;
 use serde_json::Value;
 
@@ -137,14 +137,21 @@ scene!(slurmd_in_a_cgroup_namespace, script("in_a_container namespace"), |run| r
 
 scene!(
     slurmd_with_a_subtree_of_the_cgroups,
-    when = is_v1() || cell().as_str() >= "26.05",
+    when = is_v1() || is_from("26.05"),
     script("in_a_container subtree"),
     |run| run.is_whole_in_a_container()
 );
 
 scene!(
     cgroups_mounted_elsewhere,
-    script("in_a_container elsewhere cgroup:CgroupMountpoint=/run/cgroups"),
+    script(&format!(
+        "in_a_container elsewhere cgroup:CgroupMountpoint=/run/cgroups {}",
+        match cell().as_str() {
+            "20.11-v1" => "",
+            "22.05-v1" => "cgroup:CgroupPlugin=cgroup/v1",
+            _ => "cgroup:CgroupPlugin=cgroup/v2",
+        }
+    )),
     |run| run.keeps_the_promise(EVERYTHING)
 );
 
