@@ -2,7 +2,7 @@
 # GLIBC and ARCH build for another system.
 PREFIX ?= /usr/local
 export PREFIX DESTDIR SYSCONFDIR SLURM_PLUGIN_DIR GLIBC ARCH
-export PATH := $(PATH):$(HOME)/.cargo/bin
+export PATH := $(PATH):$(HOME)/.cargo/bin:$(CURDIR)/target/tools
 # The job is the user's own text, which make must not expand.
 override JOB := $(value JOB)
 export JOB
@@ -11,7 +11,7 @@ CELLS := 20.11-v1 22.05-v1 22.05-v2 24.11 26.05 26.05-contain
 SOAK := 26.05/harm 22.05-v1/harm 26.05-contain/soak
 GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring
 # The fuzzer's runtime, which clippy builds, is C++.
-CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git
+CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git chromium
 SCENES := cargo test --locked --test cluster -- --ignored
 SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows:: --skip upgrade::
 
@@ -42,6 +42,7 @@ demo:
 
 test:
 	@tools/need rust $(GUEST) $(CHECKERS)
+	@tools/need promtool
 	tools/lint
 	tools/check-bindings trixie
 	cargo test --locked -- --include-ignored --skip scenes:: --skip platforms::

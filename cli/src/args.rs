@@ -30,25 +30,35 @@ pub struct Args {
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Say whether jobs had a kill for memory, from their output and Slurm's accounting
+    ///
+    /// It gives the report in the job's output, or else the note in the accounting, or else the
+    /// steps' states. In JSON, "oom" is true, false, or null if that cannot be known.
     #[command(after_help = "\
 Examples:
   oom-detect job 4711 10_2
   oom-detect job --json 10")]
     Job(Job),
     /// Report each kill in kernel logs or record files
+    ///
+    /// A log can come from /dev/kmsg, dmesg, journalctl or syslog, from one host or many. It can be
+    /// quoted, wrapped, cut off or filtered. A kill whose log lacks what a filter asks about is left
+    /// out, and counted in a warning.
     #[command(after_help = "\
 Examples:
   oom-detect explain --job 4711 /var/log/kern.log*
-  journalctl -k -b all -o short-iso | oom-detect explain --since 7d -
+  journalctl _TRANSPORT=kernel -o short-iso | oom-detect explain --since 7d -
   oom-detect explain --json --user alice /var/log/oom-detect/kills.jsonl")]
     Explain(Explain),
-    /// Count kills by user, job, program, node or cause
+    /// Count kills and jobs by user, job, program, node or cause
     #[command(after_help = "\
 Examples:
   oom-detect summary --since 7d /var/log/oom-detect/kills.jsonl*
-  oom-detect summary --by node --json /var/log/kern.log")]
+  oom-detect summary --by user,program --node 'node[1-4]' /var/log/syslog
+  oom-detect summary --format html /var/log/oom-detect/kills.jsonl* >week.html")]
     Summary(Summary),
     /// Check the plugin's setup on this node, and say what users will get
+    ///
+    /// Run it as root on a compute node.
     #[command(after_help = "\
 Examples:
   sudo oom-detect doctor
@@ -62,6 +72,8 @@ Examples:
   oom-detect devices --json --timeout 30")]
     Devices(Devices),
     /// For Slurm's Epilog: leave a note on a job that had a kill, and run it again if it asked for that
+    ///
+    /// It always exits with 0, within 45 seconds.
     #[command(
         after_help = "Example, as a line of the site's Epilog:\n  /usr/bin/oom-detect epilog"
     )]
@@ -73,6 +85,9 @@ Examples:
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(oom-detect completions bash)")]
     Completions { shell: clap_complete::Shell },
+    /// Prints the man page, for the packages.
+    #[command(hide = true)]
+    Manual,
 }
 
 /// Under this name, clap takes a list as the value of one argument.
@@ -90,7 +105,7 @@ pub struct Job {
 
 #[derive(Debug, clap::Args)]
 pub struct Inputs {
-    /// Kernel logs or record files, plain or gzip; - is standard input [default: this node's log]
+    /// Logs, record files or a job's output, also compressed; - is standard input [default: this node's log]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
@@ -99,8 +114,11 @@ pub struct Inputs {
 
 #[derive(Debug, clap::Args)]
 pub struct Explain {
-    /// Print the JSON record, one line per victim
-    #[arg(long)]
+    /// JSON is the record, one line per victim. HTML is one page, with charts
+    #[arg(long, value_enum, default_value_t = ReportFormat::Text)]
+    pub format: ReportFormat,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
     pub json: bool,
     #[command(flatten)]
     pub inputs: Inputs,
@@ -108,17 +126,35 @@ pub struct Explain {
 
 #[derive(Debug, clap::Args)]
 pub struct Summary {
-    /// What to count by
-    #[arg(long, value_enum, default_value_t = By::User)]
-    pub by: By,
-    /// Print one JSON object per row
-    #[arg(long)]
+    /// What to count by, such as user,program. The HTML page has its own keys
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "user")]
+    pub by: Vec<By>,
+    /// JSON is one object per row. Prometheus is for node_exporter. HTML is one page, with charts
+    #[arg(long, value_enum, default_value_t = SummaryFormat::Text)]
+    pub format: SummaryFormat,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
     pub json: bool,
     #[command(flatten)]
     pub inputs: Inputs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum ReportFormat {
+    Text,
+    Json,
+    Html,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum SummaryFormat {
+    Text,
+    Json,
+    Prometheus,
+    Html,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
 pub enum By {
     User,
     Job,

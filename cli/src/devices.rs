@@ -94,7 +94,7 @@ fn write_json(out: &mut impl Write, devices: &[Device]) -> io::Result<()> {
 
 fn write_table(out: &mut impl Write, devices: &[Device]) -> io::Result<()> {
     let row = |device: &Device| {
-        [
+        vec![
             device.vendor.clone(),
             device.index.to_string(),
             cell(device.name.as_ref().map(shown)),
@@ -119,5 +119,5 @@ fn write_table(out: &mut impl Write, devices: &[Device]) -> io::Result<()> {
         "BAD ECC",
         "HEALTH",
     ];
-    table(out, head, &devices.iter().map(row).collect::<Vec<_>>())
+    table(out, head.map(String::from).into(), devices.iter().map(row))
 }

@@ -9,9 +9,11 @@ mod doctor;
 mod epilog;
 mod explain;
 mod filter;
+mod html;
 mod input;
 mod job;
-mod records;
+mod manual;
+mod node;
 mod slurm;
 mod summary;
 mod terminal;
@@ -54,6 +56,7 @@ fn run(command: Command, out: &mut (impl Write + Send)) -> io::Result<bool> {
         }
         Command::Doctor(args) => doctor::run(&args, out),
         Command::Devices(args) => devices::run(&args, out),
+        Command::Manual => manual::write(Args::command(), out).map(|()| true),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "oom-detect", &mut script);

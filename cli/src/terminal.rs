@@ -1,17 +1,18 @@
 //! Colour, warnings, progress and tables.
 
+use anstream::{AutoStream, ColorChoice};
 use oomparse::Printable;
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-static HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| {
-    let variable = |name| std::env::var_os(name).unwrap_or_default();
-    io::stdout().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
-});
+const MAX_COLUMN_WIDTH: usize = 60;
+
+static HAS_COLOUR: LazyLock<bool> =
+    LazyLock::new(|| AutoStream::choice(&io::stdout()) != ColorChoice::Never);
 static SHOWS_STATUS: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy)]
@@ -66,19 +67,26 @@ pub fn cell(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-pub fn table<const N: usize>(
+pub fn local_time(time: jiff::Timestamp, form: &str) -> String {
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime(form).to_string()
+}
+
+/// Goes through the rows twice and keeps none, since there can be a million.
+pub fn table(
     out: &mut impl Write,
-    head: [&str; N],
-    rows: &[[String; N]],
+    head: Vec<String>,
+    rows: impl Iterator<Item = Vec<String>> + Clone,
 ) -> io::Result<()> {
-    let head = head.map(String::from);
-    let all = || std::iter::once(&head).chain(rows);
-    let width =
-        |column: usize| all().map(|row| row[column].chars().count()).max().unwrap_or(0).min(60);
-    let widths: [usize; N] = std::array::from_fn(width);
-    for (index, row) in all().enumerate() {
+    let mut widths = vec![0; head.len()];
+    let all = std::iter::once(head).chain(rows);
+    for row in all.clone() {
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = cell.chars().count().clamp(*width, MAX_COLUMN_WIDTH);
+        }
+    }
+    for (index, row) in all.enumerate() {
         let line: String =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
         match index {
             0 => writeln!(out, "{}", paint(Style::Bold, line.trim_end()))?,
             _ => writeln!(out, "{}", line.trim_end())?,

@@ -1,9 +1,17 @@
 //! User names, as this machine knows them.
 
 use nix::unistd::{Uid, User};
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+thread_local! {
+    /// A site's directory can take long to answer.
+    static NAMES: RefCell<HashMap<u32, Option<String>>> = RefCell::default();
+}
 
 pub fn name(uid: u32) -> Option<String> {
-    Some(crate::terminal::shown(User::from_uid(Uid::from_raw(uid)).ok()??.name))
+    let ask = || Some(crate::terminal::shown(User::from_uid(Uid::from_raw(uid)).ok()??.name));
+    NAMES.with_borrow_mut(|names| names.entry(uid).or_insert_with(ask).clone())
 }
 
 pub fn parse(text: &str) -> Result<u32, String> {

@@ -1,6 +1,6 @@
 //! The accelerators' own figures, which show that it was not their memory that ran out.
 
-use crate::{Line, Size};
+use crate::{Line, Size, flat_json};
 use oomparse::Printable;
 use std::time::Duration;
 
@@ -18,17 +18,18 @@ pub struct DeviceUse {
     fault: Option<String>,
 }
 
-/// What follows a key. A quote inside a string is escaped, so a string cannot pose as a key.
-fn value<'a>(object: &'a str, key: &str) -> Option<&'a str> {
-    Some(object.split_once(&format!("\"{key}\":"))?.1.trim_start())
+type Members<'a> = &'a [(&'a str, &'a str)];
+
+fn value<'a>(object: Members<'a>, key: &str) -> Option<&'a str> {
+    object.iter().find(|(name, _)| *name == key).map(|&(_, value)| value)
 }
 
-fn number(object: &str, key: &str) -> Option<u64> {
-    value(object, key)?.split([',', '}']).next()?.trim().parse().ok()
+fn number(object: Members<'_>, key: &str) -> Option<u64> {
+    value(object, key)?.parse().ok()
 }
 
 /// A string as far as its first escape.
-fn text(object: &str, key: &str) -> Option<String> {
+fn text(object: Members<'_>, key: &str) -> Option<String> {
     let raw = value(object, key)?.strip_prefix('"')?.split(['"', '\\']).next()?;
     let shown: String = Printable::new(raw.as_bytes()).to_string().chars().take(MAX_TEXT).collect();
     Some(shown).filter(|shown| !shown.is_empty())
@@ -37,7 +38,7 @@ fn text(object: &str, key: &str) -> Option<String> {
 impl DeviceUse {
     /// Reads a line of the service. `None` unless it is a device that is proven to be the step's.
     pub fn parse(line: &[u8]) -> Option<Self> {
-        let object = str::from_utf8(line).ok()?.trim().strip_prefix('{')?.strip_suffix('}')?;
+        let object = &flat_json::members(str::from_utf8(line).ok()?)?;
         value(object, "in_step")?.strip_prefix("true")?;
         let is_gpu = matches!(text(object, "vendor")?.as_str(), "nvidia" | "intel" | "amd");
         let kind = if is_gpu { "GPU" } else { "device" };

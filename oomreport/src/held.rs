@@ -5,9 +5,34 @@
 
 use crate::identity::defused;
 use crate::{Consumer, Facts, Size, Victim};
+use std::fmt;
 
 const MAX_PROGRAMS: usize = 3;
 const TMPFS: &str = "shared memory or files in tmpfs such as /dev/shm";
+
+/// One part of what filled the memory. It displays as `4 x python3 about 11.2G`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct Held {
+    pub label: String,
+    pub kb: u64,
+    pub is_estimate: bool,
+}
+
+impl Held {
+    /// A part whose size is exact.
+    pub fn new(label: impl Into<String>, kb: u64) -> Self {
+        Self { label: label.into(), kb, is_estimate: false }
+    }
+}
+
+impl fmt::Display for Held {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let about = if self.is_estimate { "about " } else { "" };
+        write!(out, "{} {about}{}", self.label, Size::kb(self.kb))
+    }
+}
 
 /// The usage, split up, in kB.
 #[derive(Default)]
@@ -140,17 +165,26 @@ pub(crate) fn describe(victim: &Victim) -> Option<String> {
     if victim_is_main && !is_large(parts.shmem, usage) && !is_large(parts.kernel, usage) {
         return None;
     }
-    // Without a table or statistics, the report says nothing of the rest.
-    let Facts { consumers, anon_kb, shmem_kb, kernel_kb, .. } = &victim.facts;
-    if consumers.is_empty() && anon_kb.or(*shmem_kb).or(*kernel_kb).is_none() {
-        return None;
-    }
+    victim.held().iter().map(Held::to_string).reduce(|list, next| list + "; " + &next)
+}
 
+impl Victim {
+    /// What filled the limit. The parts add up to the usage, less a small rest. Empty if that is not known.
+    pub fn held(&self) -> Vec<Held> {
+        // Without a table or statistics, the report says nothing of the rest.
+        let Facts { usage_kb, consumers, anon_kb, shmem_kb, kernel_kb, .. } = &self.facts;
+        let is_known = !consumers.is_empty() || anon_kb.or(*shmem_kb).or(*kernel_kb).is_some();
+        usage_kb.filter(|_| is_known).map_or(Vec::new(), |usage| list(self, usage))
+    }
+}
+
+fn list(victim: &Victim, usage: u64) -> Vec<Held> {
+    let (parts, shmem_kb) = (split(victim, usage), victim.facts.shmem_kb);
     let smallest = smallest_shown(usage);
     let is_named = |program: &&Share| program.kb >= smallest;
     let named = parts.programs.iter().take(MAX_PROGRAMS).take_while(is_named).count();
     let (named, unnamed) = parts.programs.split_at(named);
-    let mut list: Vec<_> = named.iter().map(Share::describe).collect();
+    let mut list: Vec<_> = named.iter().map(Share::as_held).collect();
 
     let others = unnamed.iter().map(|program| program.kb).sum::<u64>() + parts.other_processes;
     let others_label = match unnamed.iter().map(|program| u64::from(program.processes)).sum() {
@@ -169,24 +203,27 @@ pub(crate) fn describe(victim: &Victim) -> Option<String> {
         ("unaccounted for", parts.unaccounted),
     ] {
         if kb >= smallest {
-            list.push(format!("{label} {}", Size::kb(kb)));
+            list.push(Held::new(label, kb));
         } else {
             small_parts += kb;
         }
     }
     if small_parts >= smallest {
-        list.push(format!("smaller parts {}", Size::kb(small_parts)));
+        list.push(Held::new("smaller parts", small_parts));
     }
-    (!list.is_empty()).then(|| list.join("; "))
+    list
 }
 
 impl Share {
-    fn describe(&self) -> String {
+    fn as_held(&self) -> Held {
         let count = match self.processes {
             1 => String::new(),
             many => format!("{many} x "),
         };
-        let about = if self.is_estimate { "about " } else { "" };
-        format!("{count}{} {about}{}", defused(&self.name), Size::kb(self.kb))
+        Held {
+            label: format!("{count}{}", defused(&self.name)),
+            kb: self.kb,
+            is_estimate: self.is_estimate,
+        }
     }
 }

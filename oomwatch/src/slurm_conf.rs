@@ -121,7 +121,7 @@ fn number(value: &str) -> Option<u64> {
 }
 
 /// Whether a list such as `login,rack[1-4]n[01-16,20]` has this name.
-fn lists(list: &str, name: &str) -> bool {
+pub fn lists(list: &str, name: &str) -> bool {
     split_list(list).any(|pattern| matches(pattern, name))
 }
 

@@ -11,8 +11,10 @@ use std::thread;
 /// Large enough that handing over between the threads costs little.
 const CHUNK: usize = 4 << 20;
 
-/// Returns whether to go on.
-type Take<'a> = &'a mut (dyn FnMut(&[u8]) -> bool + Send);
+/// Work on a chunk that need not wait for the one before it.
+type Mark<'a> = &'a (dyn Fn(&[u8]) -> Vec<usize> + Sync);
+/// Gets a chunk and its marks. Returns whether to go on.
+type Take<'a> = &'a mut (dyn FnMut(&[u8], &[usize]) -> bool + Send);
 
 pub enum Bytes {
     Stream(Box<dyn Read>),
@@ -21,28 +23,28 @@ pub enum Bytes {
 }
 
 impl Bytes {
-    pub fn for_each(self, take: Take<'_>) -> io::Result<()> {
+    pub fn for_each(self, mark: Mark<'_>, take: Take<'_>) -> io::Result<()> {
         match self {
-            Self::Stream(stream) => read_stream(stream, take),
-            Self::File(file, start) => read_in_turns(&file, start, take),
+            Self::Stream(stream) => read_stream(stream, mark, take),
+            Self::File(file, start) => read_in_turns(&file, start, mark, take),
         }
     }
 }
 
-fn read_stream(mut stream: impl Read, take: Take<'_>) -> io::Result<()> {
+fn read_stream(mut stream: impl Read, mark: Mark<'_>, take: Take<'_>) -> io::Result<()> {
     let mut buffer = vec![0; CHUNK];
     loop {
         match stream.read(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Ok(length) if length > 0 && take(&buffer[..length]) => {}
+            Ok(length) if length > 0 && take(&buffer[..length], &mark(&buffer[..length])) => {}
             end => return end.map(drop),
         }
     }
 }
 
-/// Getting a file out of memory takes as long as searching it. So two threads each fetch a chunk,
+/// Getting a file out of memory takes as long as searching it. So two threads each fetch and mark a chunk,
 /// and scan it when its turn has come.
-fn read_in_turns(file: &File, start: u64, take: Take<'_>) -> io::Result<()> {
+fn read_in_turns(file: &File, start: u64, mark: Mark<'_>, take: Take<'_>) -> io::Result<()> {
     let (tickets, turn_passed) = (AtomicU64::new(0), Condvar::new());
     // Whose turn it is, or else how the reading ended.
     let turn: Mutex<(Result<u64, io::Result<()>>, _)> = Mutex::new((Ok(0), take));
@@ -56,12 +58,13 @@ fn read_in_turns(file: &File, start: u64, take: Take<'_>) -> io::Result<()> {
             let (length, read) =
                 if map.is_some() { (0, Ok(())) } else { fill(file, offset, &mut buffer) };
             let chunk = map.as_deref().unwrap_or(&buffer[..length]);
+            let marks = mark(chunk);
             let is_early = |(turn, _): &mut (Result<u64, _>, _)| {
                 turn.as_ref().is_ok_and(|&turn| turn < ticket)
             };
             let mut state = turn_passed.wait_while(turn.lock().ok()?, is_early).ok()?;
             state.0.as_ref().ok()?;
-            let goes_on = (state.1)(chunk) && chunk.len() == CHUNK;
+            let goes_on = (state.1)(chunk, &marks) && chunk.len() == CHUNK;
             state.0 = if goes_on { Ok(ticket + 1) } else { Err(read) };
             drop(state);
             turn_passed.notify_one();

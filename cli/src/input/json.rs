@@ -1,86 +1,109 @@
-//! Lines of JSON: our own records, and the entries of `journalctl -o json`.
+//! Lines of JSON: our own records, the journal's entries, and whatever else holds a log's lines.
 
 use super::stored;
 use oomparse::{Stamp, Time};
 use oomreport::Victim;
-use serde::Deserialize;
 use serde_json::Value;
-use std::borrow::Cow;
 
-pub enum Line<'a> {
+const HOST_KEYS: [&str; 5] = ["host", "hostname", "host.name", "node", "nodename"];
+const TIME_KEYS: [&str; 4] = ["@timestamp", "timestamp", "time", "date"];
+const PROGRAM_KEYS: [&str; 6] =
+    ["ident", "program", "programname", "appname", "app_name", "process"];
+const MESSAGE_KEYS: [&str; 7] = ["message", "msg", "log", "line", "text", "short_message", "_raw"];
+
+pub enum Found<'a> {
     Record(Box<Victim>),
-    Kernel { host: Option<Cow<'a, [u8]>>, stamp: Stamp, text: Cow<'a, [u8]> },
-    Other,
+    /// A whole message of the kernel's.
+    Kernel {
+        host: Option<&'a [u8]>,
+        stamp: Stamp,
+        text: &'a [u8],
+    },
+    /// Lines that may have prefixes.
+    Text {
+        source: Source<'a>,
+        text: &'a str,
+    },
 }
 
-/// The journal writes a field that is not printable text as an array of bytes.
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Field<'a> {
-    Text(#[serde(borrow)] Cow<'a, str>),
-    Bytes(Vec<u8>),
-    Other(serde::de::IgnoredAny),
+/// What the objects around a text say of it.
+#[derive(Clone, Copy, Default)]
+pub struct Source<'a> {
+    pub host: Option<&'a str>,
+    pub time: Option<Time>,
+    pub is_user_spaces: bool,
 }
 
-#[derive(Deserialize)]
-struct Entry<'a> {
-    schema: Option<Value>,
-    #[serde(rename = "MESSAGE", borrow)]
-    message: Option<Field<'a>>,
-    #[serde(rename = "_HOSTNAME", borrow)]
-    host: Option<Field<'a>>,
-    #[serde(rename = "_TRANSPORT", borrow)]
-    transport: Option<Field<'a>>,
-    #[serde(rename = "SYSLOG_FACILITY", borrow)]
-    facility: Option<Field<'a>>,
-    #[serde(rename = "__REALTIME_TIMESTAMP", borrow)]
-    time: Option<Field<'a>>,
-    #[serde(rename = "_SOURCE_MONOTONIC_TIMESTAMP", borrow)]
-    uptime: Option<Field<'a>>,
+type Take<'a> = &'a mut dyn FnMut(Found<'_>);
+
+/// An error says what could not be read. JSON of other programs is no error.
+pub fn parse(line: &[u8], take: Take<'_>) -> Result<(), String> {
+    let value: Value = match serde_json::from_slice(line) {
+        Ok(value) => value,
+        Err(error) if may_have_had_a_kill(line) => {
+            return Err(format!("a damaged line of JSON ({error})"));
+        }
+        Err(_) => return Ok(()),
+    };
+    match &value["schema"] {
+        schema if schema == 1 => take(Found::Record(Box::new(stored::read(&value)?))),
+        schema if schema.is_u64() => {
+            return Err(format!("a record of schema {schema}, which needs a later release"));
+        }
+        _ if value.get("anon_rss_kb").is_some() => {
+            return Err("a record without a number as its schema".into());
+        }
+        _ if value.get("MESSAGE").is_some() => journal_entry(&value, take),
+        _ => texts(&value, Source::default(), take),
+    }
+    Ok(())
 }
 
-fn bytes(field: Option<Field<'_>>) -> Option<Cow<'_, [u8]>> {
-    match field? {
-        Field::Text(Cow::Borrowed(text)) => Some(text.as_bytes().into()),
-        Field::Text(Cow::Owned(text)) => Some(text.into_bytes().into()),
-        Field::Bytes(bytes) => Some(bytes.into()),
-        Field::Other(_) => None,
+fn may_have_had_a_kill(line: &[u8]) -> bool {
+    ["\"schema\"", "Killed process"]
+        .iter()
+        .any(|words| memchr::memmem::find(line, words.as_bytes()).is_some())
+}
+
+fn journal_entry(entry: &Value, take: Take<'_>) {
+    let is = |key, wanted| entry[key].as_str().is_none_or(|value| value == wanted);
+    let number = |key| entry[key].as_str()?.parse::<u64>().ok();
+    let host = entry["_HOSTNAME"].as_str().filter(|host| host.len() <= 255);
+    let time = number("__REALTIME_TIMESTAMP").and_then(|us| us.try_into().ok()).map(Time::Unix);
+    // The journal writes a message that is not printable text as an array of bytes.
+    let bytes = entry["MESSAGE"]
+        .as_array()
+        .map(|_| serde_json::from_value::<Vec<u8>>(entry["MESSAGE"].clone()));
+    let bytes = bytes.and_then(Result::ok);
+    let text = entry["MESSAGE"].as_str();
+    if is("_TRANSPORT", "kernel") && is("SYSLOG_FACILITY", "0") {
+        let stamp = Stamp::new(time, number("_SOURCE_MONOTONIC_TIMESTAMP"));
+        let text = text.map(str::as_bytes).or(bytes.as_deref()).unwrap_or_default();
+        take(Found::Kernel { host: host.map(str::as_bytes), stamp, text });
+    } else if let Some(text) = text.filter(|_| is("_UID", "0")) {
+        take(Found::Text { source: Source { host, time, is_user_spaces: true }, text });
     }
 }
 
-fn number<T: std::str::FromStr>(field: Option<Field<'_>>) -> Option<T> {
-    str::from_utf8(&bytes(field)?).ok()?.parse().ok()
-}
-
-/// An error says what could not be read. JSON of other programs is no error.
-pub fn parse(line: &[u8]) -> Result<Line<'_>, String> {
-    let mentions = |word: &str| String::from_utf8_lossy(line).contains(word);
-    let entry: Entry<'_> = match serde_json::from_slice(line) {
-        Ok(entry) => entry,
-        Err(error) if mentions("\"schema\"") || mentions("Killed process") => {
-            return Err(format!("a damaged line of JSON ({error})"));
-        }
-        Err(_) => return Ok(Line::Other),
-    };
-    match entry.schema {
-        Some(schema) if schema == 1 => {
-            return stored::parse(line).map(|victim| Line::Record(Box::new(victim)));
-        }
-        Some(Value::Number(schema)) if schema.is_u64() => {
-            return Err(format!("a record of schema {schema}, which needs a later release"));
-        }
-        _ if entry.message.is_none() && mentions("\"anon_rss_kb\"") => {
-            return Err("a record without a number as its schema".into());
+/// A shipper often keeps a line twice. So an object with a usual key for it gives that alone.
+fn texts<'a>(value: &'a Value, mut source: Source<'a>, take: Take<'_>) {
+    match value {
+        Value::String(text) => take(Found::Text { source, text }),
+        Value::Array(items) => items.iter().for_each(|item| texts(item, source, take)),
+        Value::Object(members) => {
+            let text = |keys: &[&str]| {
+                let named = |value: &'a Value| value.as_str().or(value["name"].as_str());
+                keys.iter().find_map(|key| named(value.get(key)?))
+            };
+            let time = text(&TIME_KEYS).and_then(|time| Stamp::in_prefix(time.as_bytes()).time);
+            source.time = time.or(source.time);
+            source.host = text(&HOST_KEYS).filter(|host| host.len() <= 255).or(source.host);
+            source.is_user_spaces |= text(&PROGRAM_KEYS).is_some_and(|program| program != "kernel");
+            match text(&MESSAGE_KEYS) {
+                Some(text) => take(Found::Text { source, text }),
+                None => members.values().for_each(|member| texts(member, source, take)),
+            }
         }
         _ => {}
     }
-    let is = |field, wanted: &[u8]| bytes(field).is_none_or(|value| *value == *wanted);
-    Ok(match bytes(entry.message) {
-        Some(text) if is(entry.transport, b"kernel") && is(entry.facility, b"0") => Line::Kernel {
-            host: bytes(entry.host).filter(|host| host.len() <= 255),
-            stamp: Stamp::new(number(entry.time).map(Time::Unix), number(entry.uptime)),
-            text,
-        },
-        _ => Line::Other,
-    })
 }

@@ -6,8 +6,6 @@ use nix::sys::signal::{SigHandler, Signal, signal};
 use std::fs::File;
 use std::sync::Once;
 
-const CACHE_LINE: usize = 64;
-
 extern "C" fn on_truncation(_: libc::c_int) {
     const MESSAGE: &[u8] =
         b"oom-detect: a file was cut short or failed while it was read; run it again\n";
@@ -18,15 +16,12 @@ extern "C" fn on_truncation(_: libc::c_int) {
     }
 }
 
-/// The bytes, already drawn into the processor's cache. `None` if they are not all there to map.
+/// `None` if the bytes are not all there to map.
 pub fn fetch(file: &File, offset: u64, length: usize) -> Option<Mmap> {
     static HANDLER: Once = Once::new();
     // SAFETY: the handler only writes and exits.
     HANDLER.call_once(|| _ = unsafe { signal(Signal::SIGBUS, SigHandler::Handler(on_truncation)) });
     file.metadata().ok().filter(|now| now.len() >= offset + length as u64)?;
     // SAFETY: a log is only appended to, or truncated, and that ends in the handler.
-    let bytes =
-        unsafe { MmapOptions::new().offset(offset).len(length).populate().map(file) }.ok()?;
-    std::hint::black_box(bytes.iter().step_by(CACHE_LINE).fold(0, |all, byte| all ^ byte));
-    Some(bytes)
+    unsafe { MmapOptions::new().offset(offset).len(length).populate().map(file) }.ok()
 }

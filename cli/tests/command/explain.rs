@@ -152,7 +152,7 @@ fn gzip_and_utf16_are_read_and_other_packing_is_named() {
     records_of(format!("[{expected}]")).ends(1, "not one object per line");
     records_of(expected.replace("\"schema\":1", "\"schema\":\"1\""))
         .ends(1, "without a number as its schema");
-    records_of(b"\xfd7zXZ\0rest").ends(1, "xzcat");
+    records_of(b"PK\x03\x04rest").ends(1, "unzip");
 }
 
 #[test]
@@ -167,11 +167,30 @@ fn filters() {
     assert_eq!(jobs(&["--since", "2026-03-02 11:00"]), json!([2, 3]));
     assert_eq!(jobs(&["--since", "2026-03-02T11:00:00Z", "--user", "1000"]), json!([3]));
     assert_eq!(jobs(&["--since", "5000 weeks ago"]), json!([1, 2, 3]));
+    assert_eq!(jobs(&["--node", "gpu[1-9],NODE[2-4,7]"]), json!([2]));
+    assert_eq!(
+        jobs(&["--since", "now-5000weeks", "--until", "2026-03-02T10:00:00Z"]),
+        json!([1, 2])
+    );
+    assert_eq!(jobs(&["--cause", "node,unknown"]), json!([2, 3]));
+    run(&["explain", "--since", "today", "--until", "now-2days", RECORDS])
+        .ends(0, "no kill can match");
+    let element = RECORDS.replace("schema-1", "schema-1-facts");
+    for (id, kills) in [("10_2", 1), ("10_[1-3,7],5", 1), ("10", 1), ("10_3", 0)] {
+        assert_eq!(run(&["explain", "--json", "--job", id, &element]).json().len(), kills, "{id}");
+    }
+    run(&["explain", "--job", "10_2", JOURNAL]).ends(0, "lacks an array's id");
     run(&["explain", "--job", "9", RECORDS])
         .ends(0, "No OOM kills match the filters, of 3 kills found.");
     feed(&mut command(&["explain", "--since", "7d", "-"]), KILL)
         .ends(0, "left out 1 kill for which the log lacks");
-    for (flag, value) in [("--since", "soon"), ("--job", "12_3"), ("--user", "no such user")] {
+    for (flag, value) in [
+        ("--since", "soon"),
+        ("--job", "12+3"),
+        ("--node", "n[4-1]"),
+        ("--cause", "luck"),
+        ("--user", "no such user"),
+    ] {
         run(&["explain", flag, value, RECORDS]).ends(2, value);
     }
 }
@@ -198,7 +217,7 @@ fn no_kill_is_said_and_is_no_failure() {
         feed(&mut command(&["explain", "-"]), "hello\n").ends(0, "").out,
         "No OOM kills found.\n"
     );
-    assert_eq!(records_of("").ends(0, "No OOM kills found.").out, "");
+    assert_eq!(records_of("hello").ends(0, "No OOM kills found.").out, "");
 }
 
 #[test]

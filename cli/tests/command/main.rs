@@ -3,7 +3,9 @@
 mod devices;
 mod doctor;
 mod explain;
+mod inputs;
 mod job;
+mod pages;
 mod summary;
 
 use serde_json::Value;
@@ -86,7 +88,7 @@ impl Ran {
 
 #[test]
 fn every_command_has_an_example_and_a_manual_entry() {
-    let manual = include_str!("../../../packaging/oom-detect.1").replace('\\', "");
+    let manual = run(&["manual"]).out.replace('\\', "");
     for name in ["job", "epilog", "explain", "summary", "doctor", "devices", "completions"] {
         let help = run(&[name, "--help"]);
         let flags =

@@ -72,7 +72,7 @@ fn is_user_spaces(text: &[u8], follows_a_time: bool) -> bool {
 }
 
 /// The first time in a prefix, and the word after it if that can be a host.
-pub(super) fn time_and_host(prefix: &[u8]) -> (Option<Time>, Option<&[u8]>) {
+pub(crate) fn time_and_host(prefix: &[u8]) -> (Option<Time>, Option<&[u8]>) {
     let starts = std::iter::once(0).chain(
         (1..prefix.len()).filter(|&at| ends_a_word(prefix[at - 1]) || prefix[at - 1] == b'['),
     );

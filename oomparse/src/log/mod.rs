@@ -12,6 +12,7 @@ mod verbose;
 mod wrapped;
 
 use crate::{Assembler, Kill, Message, NodeMemory, Stamp, Time};
+pub(crate) use embedded::time_and_host;
 use hosts::Hosts;
 use lines::Lines;
 use memchr::{memchr, memrchr};

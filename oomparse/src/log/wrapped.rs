@@ -56,7 +56,7 @@ fn score(text: &[u8]) -> usize {
         Some(Message::Killed(killed)) => 1 + killed.fields(),
         // The limited cgroup is an ancestor, so a longer one that still is has been mended.
         Some(Message::TaskIn { cgroup, limit_cgroup }) => {
-            if crate::cgroup::is_within(cgroup, limit_cgroup) { 1 + limit_cgroup.len() } else { 0 }
+            usize::from(crate::cgroup::is_within(cgroup, limit_cgroup)) * (1 + limit_cgroup.len())
         }
         Some(Message::StatsFor { cgroup, .. }) => 1 + usize::from(!cgroup.contains(&b' ')),
         Some(Message::Group { cgroup }) => 1 + usize::from(!cgroup.contains(&b' ')),

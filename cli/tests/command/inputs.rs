@@ -1,0 +1,205 @@
+//! What people have in hand, besides a clean kernel log.
+
+use crate::*;
+use serde_json::json;
+
+const SYSLOG: &str = "2026-12-25T09:43:36+00:00 node1 oom-detect: job=2 step=0 node=node1 task=0 role=task uid=1000 pid=599 \
+                      total_vm_kb=410580 rss_kb=102048 limit_kb=102400 cause=job_limit source=kmsg comm=\"a \\\"b\\\" pid=1\"\n";
+
+fn explain(input: impl AsRef<[u8]>) -> Ran {
+    feed(&mut command(&["explain", "-"]), input)
+}
+
+fn records_of(input: impl AsRef<[u8]>) -> Ran {
+    feed(&mut command(&["explain", "--json", "-"]), input)
+}
+
+fn journal() -> String {
+    std::fs::read_to_string(JOURNAL).unwrap()
+}
+
+#[test]
+fn what_logrotate_packs_is_read() {
+    let (log, expected) = (journal(), run(&["explain", "--json", JOURNAL]).out);
+    let bzip2 = |bytes: &[u8]| {
+        let mut encoder = bzip2::write::BzEncoder::new(Vec::new(), bzip2::Compression::fast());
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap()
+    };
+    let xz = |bytes: &[u8]| {
+        let mut encoder =
+            lzma_rust2::XzWriter::new(Vec::new(), lzma_rust2::XzOptions::with_preset(1)).unwrap();
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap()
+    };
+    let zstd = |bytes: &[u8]| zstd::encode_all(bytes, 1).unwrap();
+    for pack in [bzip2, xz, zstd] {
+        let (head, tail) = log.as_bytes().split_at(3000);
+        let packed = [pack(head), pack(tail)].concat();
+        assert_eq!(records_of(&packed).ends(0, "").out, expected);
+        records_of(&packed[..packed.len() - 40]).ends(1, "cannot read standard input");
+    }
+}
+
+#[test]
+fn a_shippers_json_gives_the_logs_record() {
+    let (log, expected) = (journal(), run(&["explain", "--json", JOURNAL]).out);
+    let lines = || log.lines().filter_map(|line| Some((line, line.split_once("kernel: ")?.1)));
+    let time = "2026-12-25T09:43:35Z";
+    let shapes: [&dyn Fn(&str, &str) -> Value; 3] = [
+        &|whole, text| json!({"@timestamp": time, "host": {"name": "node1"}, "message": text, "event": {"original": whole}}),
+        &|whole, _| json!({"streams": [{"values": [["1", whole]]}]}),
+        &|_, text| json!({"time": time, "hostname": "node1", "ident": "kernel", "data": {"body": text}}),
+    ];
+    for shape in shapes {
+        assert_eq!(
+            records_of(String::from_iter(
+                lines().map(|(whole, text)| format!("{}\n", shape(whole, text)))
+            ))
+            .out,
+            expected
+        );
+    }
+    let forged =
+        lines().map(|(_, text)| format!("{}\n", json!({"ident": "alice", "message": text})));
+    assert_eq!(records_of(String::from_iter(forged)).out, "");
+}
+
+#[test]
+fn slurms_words_are_no_all_clear() {
+    for (input, shows) in [
+        (
+            "slurmstepd: error: Detected 1 oom-kill event(s) in step 77.batch cgroup.",
+            "memory: 77.batch.\n",
+        ),
+        (
+            "error: Detected 2 oom_kill events in StepId=77.0. Some of the step tasks",
+            "oom-detect job 77 ",
+        ),
+        ("srun: error: n1: task 0: Out Of Memory", "oom-detect job ID "),
+        ("Job ID: 78\r\nState: OUT_OF_MEMORY (exit code 0)\r\n", "memory: 78.\n"),
+        (
+            "JobID State\n9_1 OUT_OF_ME+\n9_2 COMPLETED\n9_3.batch|OUT_OF_MEMORY|",
+            "memory: 9_1, 9_3.batch.\n",
+        ),
+        (
+            "x\nerror: task0: [a\x1b] terminated by OOM killer.\noom-detect: Ask for more",
+            "[a\\x1b] terminated by OOM killer.\noom-detect: Ask",
+        ),
+        ("script: line 3: 4242 Killed                  ./fit", "but not why"),
+        ("[ 1.5] fit invoked oom-killer: gfp_mask=0xcc0, order=0", "but not which process"),
+        (" \n", "standard input is empty."),
+    ] {
+        for filler in [0, 600_000] {
+            let input = if input.trim().is_empty() {
+                input.into()
+            } else {
+                "a step's output\n".repeat(filler) + input
+            };
+            assert!(!explain(&input).ends(0, shows).out.contains("No OOM kills"));
+        }
+        assert_eq!(records_of(input).ends(0, shows).out, "");
+    }
+    assert!(
+        !explain(journal() + "srun: error: n1: task 0: Out Of Memory\n").out.contains("Slurm saw")
+    );
+}
+
+#[test]
+fn the_plugins_syslog_line_is_a_record() {
+    let record = &records_of(SYSLOG).json()[0];
+    let values = ["time", "job", "pid", "comm", "cause"].map(|key| &record[key]);
+    assert_eq!(
+        json!(values),
+        json!(["2026-12-25T09:43:36.000000Z", 2, 599, "a \"b\" pid=1", "job_limit"])
+    );
+    let entry = |uid| json!({"_TRANSPORT": "syslog", "_UID": uid, "MESSAGE": SYSLOG.split_once(": ").unwrap().1});
+    assert_eq!(records_of(format!("{}\n{}", entry("0"), entry("1000"))).json().len(), 1);
+}
+
+#[test]
+fn a_kill_counts_once_across_a_record_a_log_and_syslog() {
+    let record = run(&["explain", "--json", JOURNAL]).out;
+    let kills =
+        |input: String| feed(&mut command(&["summary", "--json", "-"]), input).column("kills");
+    assert_eq!(kills(journal() + SYSLOG + &record), json!([1]));
+    assert_eq!(kills(record.repeat(2) + &journal()), json!([2]));
+    assert_eq!(kills(journal() + &SYSLOG.replace("599", "600")), json!([2]));
+    assert_eq!(feed(&mut command(&["explain", "--json", JOURNAL, "-"]), &record).out, record);
+}
+
+/// A node of 16G with 64K pages, as a Grace has them.
+pub const FULL_NODE: &str = "\
+agent invoked oom-killer: gfp_mask=0x100cca, order=0, oom_score_adj=0
+active_anon:98304 inactive_anon:0 isolated_anon:0
+ slab_reclaimable:5 slab_unreclaimable:16000
+ mapped:1 shmem:32 pagetables:384
+Node 0 hugepages_total=4 hugepages_free=4 hugepages_surp=0 hugepages_size=524288kB
+Free swap  = 0kB
+Total swap = 2097152kB
+262144 pages RAM
+Tasks state (memory values in pages):
+[  pid  ]   uid  tgid total_vm      rss pgtables_bytes swapents oom_score_adj name
+[     11]   500    11    65536    49152   458752        0             0 fit
+[     12]   500    12    65536    49152   458752        0             0 fit
+[     13]   600    13     1024      160   458752        0           900 agent
+oom-kill:constraint=CONSTRAINT_NONE,nodemask=(null),cpuset=/,mems_allowed=0,global_oom,task_memcg=/,task=agent,pid=13,uid=600
+Out of memory: Killed process 13 (agent) total-vm:65536kB, anon-rss:10240kB, file-rss:0kB, shmem-rss:0kB, UID:600 pgtables:448kB oom_score_adj:900
+";
+
+#[test]
+fn a_full_node_with_64k_pages() {
+    explain(FULL_NODE)
+        .ends(0, "VmSize: 64M RSS: 10M")
+        .ends(0, "of the 16G that it can use: 2 x fit (uid 500) 6G; kernel 1G; huge pages that are set aside 2G.")
+        .ends(0, "The victim held only 10M, and fit held 3G. The kernel chose it because its oom_score_adj is 900, against 0.")
+        .ends(0, "Its processes account for only 6G. The log does not explain 6.9G.")
+        .ends(0, "The node's swap of 2G was full.");
+    assert!(!records_of(FULL_NODE).out.contains("fit"));
+}
+
+#[test]
+fn a_job_with_64k_pages() {
+    let log = "\
+fit invoked oom-killer: gfp_mask=0xcc0, order=0, oom_score_adj=0
+memory: usage 4194304kB, limit 4194304kB, failcnt 3
+Tasks state (memory values in pages):
+[  pid  ]   uid  tgid total_vm      rss pgtables_bytes swapents oom_score_adj name
+[     11]   500    11    49152    40960   458752        0             0 fit
+[     12]   500    12    32768    24576   458752        0             0 load
+oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),cpuset=/,mems_allowed=0,oom_memcg=/slurm/uid_500/job_7,task_memcg=/slurm/uid_500/job_7/step_0,task=fit,pid=11,uid=500
+Memory cgroup out of memory: Killed process 11 (fit) total-vm:3145728kB, anon-rss:2621440kB, file-rss:0kB, shmem-rss:0kB, UID:500 pgtables:448kB oom_score_adj:0
+";
+    explain(log)
+        .ends(0, "VmSize: 3072M RSS: 2560M")
+        .ends(0, "limit of 4G")
+        .ends(0, "held: fit 2.5G; load 1.5G.");
+}
+
+#[test]
+fn a_panic_is_no_all_clear() {
+    let head = FULL_NODE.split_once("Tasks state").unwrap().0.replace("16000", "131072");
+    let ran = explain(
+        head + "Out of memory and no killable processes...\nKernel panic - not syncing: System is deadlocked on memory\n",
+    );
+    assert!(
+        !ran.ends(0, "stopped with a panic")
+            .ends(0, "(slab) held 50%")
+            .out
+            .contains("No OOM kills")
+    );
+}
+
+#[test]
+fn a_closed_pipe_is_no_damaged_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write(&file, std::fs::read_to_string(RECORDS).unwrap().repeat(12_000));
+    let script = r#"set -o pipefail; "$0" explain "$1" | head -n 1 >/dev/null"#;
+    let ran = feed(
+        Command::new("bash")
+            .args(["-c", script, env!("CARGO_BIN_EXE_oom-detect")])
+            .arg(file.path()),
+        "",
+    );
+    assert_eq!((ran.code, ran.err.as_str()), (0, ""));
+}
