@@ -55,8 +55,9 @@ fn installed_release() -> Option<(u32, u32)> {
 }
 
 fn release_in(folder: &str) -> Option<(u32, u32)> {
-    let header = format!("{folder}/slurm/slurm_version.h");
-    let text = fs::read_to_string(&header).ok()?;
+    // Before Slurm 21.08 the version is in the second.
+    let headers = ["slurm_version.h", "slurm.h"].map(|name| format!("{folder}/slurm/{name}"));
+    let (text, header) = headers.iter().find_map(|it| Some((fs::read_to_string(it).ok()?, it)))?;
     println!("cargo::rerun-if-changed={header}");
     let value = text.lines().find_map(|line| line.strip_prefix("#define SLURM_VERSION_NUMBER"))?;
     let number = u32::from_str_radix(value.trim().strip_prefix("0x")?, 16).ok()?;

@@ -6,7 +6,7 @@ use oomreport::Size;
 use std::io::{self, Write};
 
 const WIDTH: u64 = 720;
-const MAX_LABEL_CHARS: usize = 42;
+const MAX_LABEL_CHARS: usize = 32;
 
 pub struct Bar {
     pub label: String,
