@@ -9,7 +9,7 @@ export JOB
 
 CELLS := 20.11-v1 22.05-v1 22.05-v2 24.11 26.05 26.05-contain
 SOAK := 26.05/harm 22.05-v1/harm 26.05-contain/soak
-GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring
+GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring python3-venv
 # The fuzzer's runtime, which clippy builds, is C++.
 CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git chromium
 SCENES := cargo test --locked --test cluster -- --ignored
@@ -60,7 +60,7 @@ matrix:
 	test -z "$$failed" || { echo "Failed cells:$$failed"; exit 1; }
 
 platforms:
-	@tools/need rust $(GUEST) qemu-user rpm git python3-venv
+	@tools/need rust $(GUEST) qemu-user rpm git
 	cargo test --locked --test host --test packaging -- --ignored --test-threads=1 platforms::
 	OLD_RELEASE=2ce312a $(SCENES) upgrade::
 

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 const COMMAND: &str = env!("CARGO_BIN_EXE_oom-detect");
 const JOURNAL: &str = include_str!("../../oomparse/tests/logs/linux-6.12.journal");
 const KMSG: &str = include_str!("../../oomparse/tests/logs/linux-7.2-sluid.kmsg");
+/// All that a guest of the virtual cluster logged, from its boot on.
+const WHOLE_JOURNAL: &str = include_str!("slurm-24.11.journal");
 const ROUNDS: usize = 9;
 
 /// A central log's usual lines. Some have the words that the reader searches for.
@@ -54,12 +56,15 @@ fn time(command: &mut Command, lines: usize) -> Duration {
 fn compare(name: &str, block: &str, bytes: usize) {
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("explain.log");
     let file = File::create(&path).unwrap();
-    let kills = repeat(block, bytes, &file) * block.matches("Killed process").count();
+    let copies = repeat(block, bytes, &file);
+    let lines = copies * block.matches("Killed process").count();
+    // A group's first victim has two lines.
+    let kills = lines - copies * block.matches("due to memory.oom.group").count();
     file.sync_all().unwrap();
     let (mut ours, mut theirs): (Vec<_>, Vec<_>) = (0..ROUNDS)
         .map(|_| {
             let ours = time(Command::new(COMMAND).args(["explain", "--json"]).arg(&path), kills);
-            (ours, time(Command::new("rg").args(["-a", "Killed process"]).arg(&path), kills))
+            (ours, time(Command::new("rg").args(["-a", "Killed process"]).arg(&path), lines))
         })
         .unzip();
     ours.sort();
@@ -88,6 +93,21 @@ fn memory() {
     assert!(child.wait().unwrap().success());
 }
 
+fn summary_memory() {
+    let mut command = Command::new("time");
+    command.args(["-f", "summary --by job of a million jobs: %M KiB at most", COMMAND]);
+    command.args(["summary", "--by", "job", "-", "/dev/null"]);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().expect("GNU time");
+    let record = include_str!("../tests/records/schema-1.jsonl").lines().next().unwrap();
+    let mut input = BufWriter::new(child.stdin.take().unwrap());
+    for job in 0..1_000_000 {
+        let record = record.replace("\"job\":1,", &format!("\"job\":{job},"));
+        writeln!(input, "{}", record.replace("\"pid\":530", &format!("\"pid\":{job}"))).unwrap();
+    }
+    drop(input);
+    assert!(child.wait().unwrap().success());
+}
+
 fn main() {
     if !std::env::args().any(|argument| argument == "--bench") {
         return println!("A benchmark, and no test: run `make bench`.");
@@ -99,5 +119,10 @@ fn main() {
     );
     compare("300 MB of reports from the journal", JOURNAL, 300_000_000);
     compare("300 MB of reports from /dev/kmsg", KMSG, 300_000_000);
+    let boot =
+        WHOLE_JOURNAL.split_inclusive('\n').take_while(|line| !line.contains("invoked oom-killer"));
+    compare("1 GB of real boots", &(String::from_iter(boot).repeat(2000) + JOURNAL), 1_000_000_000);
+    compare("300 MB of a real journal", WHOLE_JOURNAL, 300_000_000);
     memory();
+    summary_memory();
 }

@@ -24,7 +24,7 @@ pub(super) fn open() -> io::Result<Source> {
     }
     let file = open_kmsg(Path::new("/")).map_err(|error| {
         io::Error::other(format!(
-            "{KMSG}: {error}; run as root, or use journalctl -k | oom-detect explain -"
+            "{KMSG}: {error}; run as root, or use journalctl _TRANSPORT=kernel | oom-detect explain -"
         ))
     })?;
     Ok(Source {

@@ -40,13 +40,15 @@ scene!(
             .says("oom-detect breaks slurm-wlm-basic-plugins")
             .says("No such file");
         run.prints("oom-detect.so is built for Slurm 23.02, so Slurm ")
-            .prints("doctor: 1\nSlurm still works");
+            .prints("doctor: 1\nSlurm still works")
+            .says("ncompatible Slurm plugin");
     }
 );
 
 scene!(
     the_example_epilog_reads_the_record,
-    "install_package; reconfigure Epilog=/usr/share/doc/oom-detect/epilog.sh
+    "install_package; reconfigure Epilog=/usr/libexec/oom-detect/epilog.sh; cmp /usr/{libexec,share/doc}/oom-detect/epilog.sh
+     test -x /usr/share/doc/oom-detect/epilog.sh || echo the released path is gone
      srun true; srun --mem=60 hog 400; idle
      journalctl --sync; journalctl -t oom-epilog -o cat",
     |run| {
