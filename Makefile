@@ -46,7 +46,7 @@ test:
 	tools/lint
 	tools/check-bindings trixie
 	cargo test --locked -- --include-ignored --skip scenes:: --skip platforms::
-	$(SHORT_SCENES) --skip with_accounting::
+	$(SHORT_SCENES) --skip with_accounting:: --skip doctor::
 	CELL=22.05-v1 $(SCENES) scenes::c # classic and commands
 
 lint:

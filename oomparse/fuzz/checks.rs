@@ -32,8 +32,8 @@ pub fn log(input: &[u8]) {
     // A reader starts to search, in place of reading each line, only after its first lines.
     let log = [&vec![b'\n'; usize::from(mode & 1) * 1000], log].concat();
     let events = |size: usize| {
-        let mut reader =
-            if mode & 2 == 0 { Reader::new() } else { Reader::new().without_details() };
+        let reader = if mode & 2 == 0 { Reader::new() } else { Reader::new().without_details() };
+        let mut reader = if mode & 4 == 0 { reader } else { reader.in_any_order() };
         let mut events = Vec::new();
         let mut note = |event: Event<'_>| events.push(format!("{event:?}"));
         log.chunks(size).for_each(|chunk| reader.feed(chunk, &mut note));

@@ -28,6 +28,10 @@ impl Slurmd {
         if slurmd.status_of("Name")? != "slurmd" || !is_roots || slurmd.is_in_another_container() {
             return None;
         }
+        // A link with that name can also start a setuid program.
+        if slurmd.program().is_some_and(|program| !program.ends_with("slurmd")) {
+            return None;
+        }
         let arguments = fs::read(slurmd.file("cmdline")).ok()?;
         slurmd.arguments =
             String::from_utf8_lossy(&arguments).split('\0').map(Into::into).collect();

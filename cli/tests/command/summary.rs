@@ -43,6 +43,10 @@ fn prometheus_gets_a_bounded_number_of_series() {
     ran.ends(0, "\noom_kills{slurm_job=\"0\",program=\"a\\\"\\\\0\\\\x0a\"} 1\n");
     ran.ends(0, "\noom_all_kills 150\n").ends(0, "\noom_unlisted_kills 50\n");
     assert_eq!(ran.out.matches("\noom_kills{").count(), 100);
+    let twins = "{\"schema\":1}\n{\"schema\":1,\"comm\":\"(unknown)\"}";
+    let ran =
+        feed(&mut command(&["summary", "--format", "prometheus", "--by", "program", "-"]), twins);
+    assert_eq!(ran.ends(0, "\noom_all_kills 2\n").out.matches("\noom_kills{").count(), 1);
     run(&["summary", "--format", "prometheus", "/no/file"]).ends(1, "\noom_input_ok 0\n");
 }
 

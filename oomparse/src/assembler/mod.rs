@@ -122,7 +122,13 @@ impl Assembler {
     }
 
     pub(crate) fn take(&mut self, message: Message<'_>, stamp: &Stamp, emit: Emit<'_>) {
-        if !self.pieces.is_empty() && !matches!(message, Message::SummaryPiece([b',', ..])) {
+        let may_interrupt = || {
+            matches!(
+                message,
+                Message::SummaryPiece([b',', ..]) | Message::Stats(_) | Message::Row { .. }
+            )
+        };
+        if !self.pieces.is_empty() && self.filtered && !may_interrupt() {
             self.take_trimmed_summary(emit);
         }
         match message {

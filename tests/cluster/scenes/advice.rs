@@ -74,8 +74,8 @@ scene!(
 
 scene!(
     kernel_memory_gets_no_larger_request,
-    "srun --mem=60 python3 -c 'import fcntl, os, time
-while True: end = os.pipe()[1]; fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, 1 << 20); os.write(end, bytes(1 << 20)); time.sleep(0.03)'",
+    "srun --mem=60 python3 -c 'import fcntl, os, time; SET_SIZE = 1031
+while True: end = os.pipe()[1]; fcntl.fcntl(end, SET_SIZE, 1 << 20); os.write(end, bytes(1 << 20)); time.sleep(0.03)'",
     |run| run.says("seems to be the kernel's").lacks("--mem").first("suggested_mem_kb", None::<u8>)
 );
 

@@ -86,6 +86,8 @@ scene!(
 
 scene!(
     a_gpu_job_learns_that_it_was_host_memory,
+    // Slurm 20.11 sets no limit for --mem-per-gpu.
+    from = "22.05",
     "batch --gres=gpu:1 --mem-per-gpu=60 --wrap 'srun hog 400'",
     |run| {
         run.names_tasks(&[0]).says("not GPU memory").suggests("--mem-per-gpu", 410..=550);

@@ -58,10 +58,15 @@ scene!(
     |run| assert_eq!(run.names_tasks(&[1, 3]).stderr.matches("Ask for more").count(), 1)
 );
 
-scene!(shm, "srun --mem=100 sh -c 'head -c 85M /dev/zero >/dev/shm/data; exec hog 40'", |run| run
-    .names_tasks(&[0])
-    .says("such as /dev/shm 85M")
-    .says("use less shared memory"));
+scene!(shm, "srun --mem=100 sh -c 'head -c 85M /dev/zero >/dev/shm/data; exec hog 40'", |run| {
+    run.names_tasks(&[0]).says("use less shared memory");
+    // Linux 5.10 counts in batches of 33 pages, and so comes to 84.95M.
+    run.says(if crate::guest::is_from("22.05") {
+        "such as /dev/shm 85M"
+    } else {
+        "such as /dev/shm 84M"
+    });
+});
 
 scene!(
     crowd,

@@ -57,7 +57,8 @@ impl Run {
         } else {
             "at_once cause children pid task"
         });
-        self.says("reached its limit of 60M").says("The job then held: ").says("such as --mem=");
+        self.says("reached its limit of 60M").says("such as --mem=");
+        assert_eq!(self.records[0]["facts"]["consumers"][0]["name"], "python3");
     }
 }
 

@@ -104,6 +104,8 @@ scene!(
 
 scene!(
     slurmstepd_is_killed_for_memory,
+    // Slurm 20.11 keeps slurmstepd out of the job's memory cgroup.
+    from = "22.05",
     "lose_stepd() {
          rm -f up go over; cgroups >before
          job=$(sbatch --parsable --mem=60 --output=out --wrap 'touch up; until [ -e go ]; do sleep 0.2; done
@@ -134,6 +136,6 @@ scene!(
      scancel --user=alice --signal=USR1; await test -e signalled
      [[ $(monitors) == $monitor ]] && echo the monitor got no signal
      scancel --user=alice; wait; idle
-     cgroups | comm -13 before - | grep -c .",
+     cgroups | comm -13 before - >left; wc -l <left; cat left",
     |run| endured(&run, 2).is_exact().prints("the monitor got no signal\n0\n")
 );
