@@ -5,8 +5,8 @@ use crate::slurm::Spank;
 use oomparse::Printable;
 use oomwatch::request::{Request, restart_count};
 use oomwatch::step::{EXTERN, Step};
-use std::ffi::CString;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CString, OsString};
+use std::os::unix::ffi::OsStringExt;
 
 pub const BATCH_STEP: u32 = 0xffff_fffb;
 const NO_VALUE: u32 = 0xffff_fffe;
@@ -18,7 +18,7 @@ pub struct Task {
 
 pub fn step(spank: &Spank) -> Option<Step> {
     // This is slurmstepd's own environment, not the job's.
-    let node = std::env::var_os("SLURMD_NODENAME").or_else(|| nix::unistd::gethostname().ok());
+    let node = std::env::var_os("SLURMD_NODENAME").map(OsString::into_vec).or_else(short_hostname);
     let allocated_mb = spank.job_memory_mb().filter(|&mb| mb > 0);
     Some(Step {
         job: spank.job_id()?,
@@ -29,12 +29,18 @@ pub fn step(spank: &Spank) -> Option<Step> {
             number => number.to_string(),
         },
         uid: spank.job_uid()?,
-        node: node.map_or("?".into(), |name| Printable::new(name.as_bytes()).to_string()),
+        node: node.map_or("?".into(), |name| Printable::new(&name).to_string()),
         task_count: spank.local_task_count().unwrap_or(0),
         allocated_kb: allocated_mb.and_then(|mb| mb.checked_mul(1024)),
         stepd_pid: std::process::id(),
         container: None,
     })
+}
+
+/// Slurm 20.11 does not tell the node's name. Unless a site says otherwise, it is this.
+fn short_hostname() -> Option<Vec<u8>> {
+    let name = nix::unistd::gethostname().ok()?.into_vec();
+    name.split(|&byte| byte == b'.').next().map(Vec::from)
 }
 
 pub fn request(spank: &Spank, step: &Step, has_cgroup: bool) -> Request {

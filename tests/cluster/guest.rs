@@ -29,6 +29,11 @@ pub fn is_from(release: &str) -> bool {
     cell().as_str() >= release
 }
 
+/// What reports call node2. Slurm 20.11 leaves the plugin only the machine's name.
+pub fn second_node() -> &'static str {
+    if is_from("22.05") { "node2" } else { "node1" }
+}
+
 pub fn is_v1() -> bool {
     cell().ends_with("-v1")
 }

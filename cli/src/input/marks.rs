@@ -1,13 +1,16 @@
 //! Finds the lines that tell of a kill and are not the kernel's.
 
 use super::{hints, syslog};
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 use memchr::{memchr, memmem, memrchr};
 use oomparse::MAX_LINE;
 use std::sync::LazyLock;
 
 static ALL: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    AhoCorasick::new(hints::MARKS.iter().chain(&[syslog::MARK])).expect("a few short words fit")
+    // Only this kind of match is searched for with vector instructions.
+    let mut builder = AhoCorasick::builder();
+    builder.match_kind(MatchKind::LeftmostFirst);
+    builder.build(hints::MARKS.iter().chain(&[syslog::MARK])).expect("a few short words fit")
 });
 
 /// A place in each such line. Hints matter only while an input has shown no kill.

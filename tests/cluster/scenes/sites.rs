@@ -1,6 +1,6 @@
 //! What sites really run, and what each configuration gives.
 
-use crate::guest::is_v1;
+use crate::guest::{is_v1, second_node};
 
 scene!(salloc, "salloc -n2 --mem=100 srun sh -c '[ $SLURM_PROCID = 0 ] || exec hog 400'", |run| {
     run.names_tasks(&[1]);
@@ -37,11 +37,13 @@ scene!(
 scene!(
     two_nodes,
     "srun -p two -N2 -n4 --ntasks-per-node=2 --mem=100 sh -c '[ $SLURM_PROCID != 3 ] || exec hog 400'",
-    |run| run.names_tasks(&[3]).first("node", "node2")
+    |run| run.names_tasks(&[3]).first("node", second_node())
 );
 
 scene!(
     the_extern_step_and_the_interactive_one,
+    // Slurm 20.11 keeps slurmstepd out of the extern step's memory cgroup, so nothing names that.
+    from = "22.05",
     "reconfigure PrologFlags=Contain LaunchParameters=use_interactive_step 'InteractiveStepOptions=\"--interactive env SLURM_STEP_ID=interactive hog 400\"'
      salloc --mem=60; idle
      mkfifo -m 666 over # A task that polled could be the kernel's second victim.

@@ -20,7 +20,7 @@ scene!(
      two 'hog 400'; library_alone; two 'exec hog 400'",
     |run| {
         assert_eq!(run.stdout, "failed\nfailed\n");
-        assert_eq!(run.stderr.matches("reached its limit of 60M of host memory on node2").count(), 2);
+        assert_eq!(run.stderr.matches(&format!("limit of 60M of host memory on {}", crate::guest::second_node())).count(), 2);
     }
 );
 
@@ -37,9 +37,9 @@ scene!(
 scene!(
     only_a_kill_for_memory_in_that_step_stops_it,
     "batch -n2 --mem=100 --oom-action=stop --wrap \"
-         srun -n1 --overlap sh -c 'sleep 9 & kill -9 \\$!; touch up; until [ -e over ]; do sleep 0.2; done; echo the other lives' &
+         srun -n1 --overlap --mem=40 sh -c 'sleep 9 & kill -9 \\$!; touch up; until [ -e over ]; do sleep 0.2; done; echo the other lives' &
          until [ -e up ]; do sleep 0.2; done
-         srun -n1 --overlap sh -c 'hog 400; sleep 1000'; touch over; wait; echo so does the script\"",
+         srun -n1 --overlap --mem=60 sh -c 'hog 400; sleep 1000'; touch over; wait; echo so does the script\"",
     |run| {
         assert_eq!(run.stdout, "the other lives\nso does the script\n");
         assert_eq!(run.stderr.matches("is stopped").count(), 1);
