@@ -46,7 +46,8 @@ fn a_shippers_json_gives_the_logs_record() {
     let (log, expected) = (journal(), run(&["explain", "--json", JOURNAL]).out);
     let lines = || log.lines().filter_map(|line| Some((line, line.split_once("kernel: ")?.1)));
     let time = "2026-12-25T09:43:35Z";
-    let shapes: [&dyn Fn(&str, &str) -> Value; 3] = [
+    type Shape<'a> = &'a dyn Fn(&str, &str) -> Value;
+    let shapes: [Shape; 3] = [
         &|whole, text| json!({"@timestamp": time, "host": {"name": "node1"}, "message": text, "event": {"original": whole}}),
         &|whole, _| json!({"streams": [{"values": [["1", whole]]}]}),
         &|_, text| json!({"time": time, "hostname": "node1", "ident": "kernel", "data": {"body": text}}),
