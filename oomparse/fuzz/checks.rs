@@ -3,7 +3,9 @@
 #![allow(dead_code, reason = "each fuzz target uses one")]
 
 use oomparse::cgroup::{self, Version};
-use oomparse::{Assembler, Event, KmsgRecord, Message, Name, OomKilled, Reader, SlurmPath, Stamp};
+use oomparse::{
+    Assembler, Event, KmsgRecord, Message, Name, OomKilled, Reader, Searched, SlurmPath, Stamp,
+};
 
 pub fn message(text: &[u8]) {
     if let Some(Message::Killed(killed)) = Message::parse(text) {
@@ -31,16 +33,21 @@ pub fn log(input: &[u8]) {
     let [size, mode, log @ ..] = input else { return };
     // A reader starts to search, in place of reading each line, only after its first lines.
     let log = [&vec![b'\n'; usize::from(mode & 1) * 1000], log].concat();
-    let events = |size: usize| {
+    let events = |size: usize, searches_first: bool| {
         let reader = if mode & 2 == 0 { Reader::new() } else { Reader::new().without_details() };
         let mut reader = if mode & 4 == 0 { reader } else { reader.in_any_order() };
         let mut events = Vec::new();
         let mut note = |event: Event<'_>| events.push(format!("{event:?}"));
-        log.chunks(size).for_each(|chunk| reader.feed(chunk, &mut note));
+        for chunk in log.chunks(size) {
+            match searches_first {
+                true => reader.feed_searched(&Searched::new(chunk), &mut note),
+                false => reader.feed(chunk, &mut note),
+            }
+        }
         reader.finish(&mut note);
         events
     };
-    assert_eq!(events(usize::from(*size) + 1), events(usize::MAX));
+    assert_eq!(events(usize::from(*size) + 1, mode & 8 == 0), events(usize::MAX, mode & 16 == 0));
 }
 
 pub fn oomkilled(file: &[u8]) {

@@ -20,7 +20,7 @@ mod time;
 pub use assembler::Assembler;
 pub use kill::{Group, Kill, Scope, Sizes};
 pub use kmsg::KmsgRecord;
-pub use log::{Event, MAX_LINE, Panic, Reader};
+pub use log::{Event, MAX_LINE, Panic, Reader, Searched};
 pub use message::Message;
 pub use name::{Name, Printable};
 pub use node::NodeMemory;

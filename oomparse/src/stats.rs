@@ -53,13 +53,14 @@ impl Stats {
         loop {
             scan.eat(b"\\x0a");
             let key = Name::new(scan.spaces().take_while(is_key_byte));
-            let value = if scan.eat(b":") {
+            let is_old_style = scan.eat(b":");
+            let value = if is_old_style {
                 scan.number_then(b"KB").map(|kb: u64| kb.saturating_mul(1024))
             } else {
                 scan.spaces().number()
             };
             let Some(value) = value else { return };
-            if let Some((_, sum)) = self.values.iter_mut().find(|(each, _)| *each == key) {
+            if is_old_style && let Some((_, sum)) = self.values.iter_mut().find(|it| it.0 == key) {
                 *sum = sum.saturating_add(value);
             } else if self.values.len() < MAX_KEYS {
                 self.values.push((key, value));

@@ -318,3 +318,18 @@ fn an_overlong_line_is_skipped_and_said_to_be() {
     });
     assert_eq!(events, [3, 7]);
 }
+
+#[test]
+fn a_statistic_behind_nearly_the_same_prefix_is_not_the_reports() {
+    for (own, other) in [
+        ("6,100,2000,-;", "8,101,2000,-;"),
+        ("<6>[  12.000100] ", "<9>[  12.000200] "),
+        ("Mar  3 10:00:00 n10 kernel: ", "Mar  3 10:00:00 n11 kernel: "),
+        ("n10: [  12.000100] ", "n11: [  12.000100] "),
+    ] {
+        let start = [INVOKED.into(), usage(100), "Memory cgroup stats for /g:".into()];
+        let end = ["anon 2048".into(), summary(7, "solver", "/g"), killed(7, "solver")];
+        let log = prefixed(own, &start) + other + "anon 9216\n" + &prefixed(own, &end);
+        assert_eq!(read(log, |kill| kill.stats.unwrap().anon_kb()), [Some(2)], "{other}");
+    }
+}

@@ -1,6 +1,7 @@
 //! Gets an input's bytes to the scanner, in order.
 
 use super::mapped;
+use super::marks::Marked;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
@@ -11,10 +12,9 @@ use std::thread;
 /// Large enough that handing over between the threads costs little.
 const CHUNK: usize = 4 << 20;
 
-/// Work on a chunk that need not wait for the one before it.
-type Mark<'a> = &'a (dyn Fn(&[u8]) -> Vec<usize> + Sync);
-/// Gets a chunk and its marks. Returns whether to go on.
-type Take<'a> = &'a mut (dyn FnMut(&[u8], &[usize]) -> bool + Send);
+type Mark<'a> = &'a (dyn Fn(&[u8]) -> Marked<'_> + Sync);
+/// Returns whether to go on.
+type Take<'a> = &'a mut (dyn FnMut(&Marked<'_>) -> bool + Send);
 
 pub enum Bytes {
     Stream(Box<dyn Read>),
@@ -36,7 +36,7 @@ fn read_stream(mut stream: impl Read, mark: Mark<'_>, take: Take<'_>) -> io::Res
     loop {
         match stream.read(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Ok(length) if length > 0 && take(&buffer[..length], &mark(&buffer[..length])) => {}
+            Ok(length) if length > 0 && take(&mark(&buffer[..length])) => {}
             end => return end.map(drop),
         }
     }
@@ -58,13 +58,13 @@ fn read_in_turns(file: &File, start: u64, mark: Mark<'_>, take: Take<'_>) -> io:
             let (length, read) =
                 if map.is_some() { (0, Ok(())) } else { fill(file, offset, &mut buffer) };
             let chunk = map.as_deref().unwrap_or(&buffer[..length]);
-            let marks = mark(chunk);
+            let marked = mark(chunk);
             let is_early = |(turn, _): &mut (Result<u64, _>, _)| {
                 turn.as_ref().is_ok_and(|&turn| turn < ticket)
             };
             let mut state = turn_passed.wait_while(turn.lock().ok()?, is_early).ok()?;
             state.0.as_ref().ok()?;
-            let goes_on = (state.1)(chunk, &marks) && chunk.len() == CHUNK;
+            let goes_on = (state.1)(&marked) && chunk.len() == CHUNK;
             state.0 = if goes_on { Ok(ticket + 1) } else { Err(read) };
             drop(state);
             turn_passed.notify_one();

@@ -3,7 +3,7 @@
 use super::{hints, syslog};
 use aho_corasick::{AhoCorasick, MatchKind};
 use memchr::{memchr, memmem, memrchr};
-use oomparse::MAX_LINE;
+use oomparse::{MAX_LINE, Searched};
 use std::sync::LazyLock;
 
 static ALL: LazyLock<AhoCorasick> = LazyLock::new(|| {
@@ -13,12 +13,21 @@ static ALL: LazyLock<AhoCorasick> = LazyLock::new(|| {
     builder.build(hints::MARKS.iter().chain(&[syslog::MARK])).expect("a few short words fit")
 });
 
-/// A place in each such line. Hints matter only while an input has shown no kill.
-pub fn find(text: &[u8], with_hints: bool) -> Vec<usize> {
-    match with_hints {
+/// A chunk after the work that need not wait for the one before it.
+pub struct Marked<'a> {
+    pub searched: Searched<'a>,
+    /// A place in each such line.
+    pub marks: Vec<usize>,
+}
+
+/// Hints matter only while an input has shown no kill.
+pub fn find(text: &[u8], with_hints: bool) -> Marked<'_> {
+    let searched = Searched::new(text);
+    let marks = match with_hints {
         true => ALL.find_iter(text).map(|found| found.start()).collect(),
         false => memmem::find_iter(text, syslog::MARK).collect(),
-    }
+    };
+    Marked { searched, marks }
 }
 
 #[derive(Default)]

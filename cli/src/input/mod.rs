@@ -180,14 +180,16 @@ impl<C: Consumer> Sieve<'_, C> {
             is_barren.store(false, Ordering::Relaxed);
             sieve.take(found);
         };
-        let mark = |chunk: &[u8]| marks::find(chunk, is_barren.load(Ordering::Relaxed));
-        let read = source.bytes.for_each(&mark, &mut |chunk, marks| {
-            is_empty &= chunk.trim_ascii_start().is_empty();
-            scanner.feed(chunk, marks, &mut |found| pass_on(self, found));
-            self.write(C::flush);
-            progress.advance(chunk.len(), self.outcome.shown);
-            self.written.is_ok()
-        });
+        let wants_hints = || is_barren.load(Ordering::Relaxed);
+        let read =
+            source.bytes.for_each(&|chunk| marks::find(chunk, wants_hints()), &mut |marked| {
+                let chunk = marked.searched.chunk();
+                is_empty &= chunk.trim_ascii_start().is_empty();
+                scanner.feed(marked, &mut |found| pass_on(self, found));
+                self.write(C::flush);
+                progress.advance(chunk.len(), self.outcome.shown);
+                self.written.is_ok()
+            });
         clear_status();
         // The last line is then cut short, and no sign of damage.
         if self.written.is_err() {

@@ -2,7 +2,7 @@
 
 use super::clock::Clock;
 use super::hints::Hints;
-use super::marks::MarkedLines;
+use super::marks::{Marked, MarkedLines};
 use super::twins::Origin;
 use super::{Found, json, syslog};
 use crate::node::{self, NodeView};
@@ -63,12 +63,13 @@ impl<'a> Scanner<'a> {
     }
 
     /// Of twins the first counts. The kernel's report has more details, and the syslog line always has the job.
-    pub fn feed(&mut self, chunk: &[u8], marks: &[usize], emit: Emit<'_>) {
+    pub fn feed(&mut self, Marked { searched, marks }: &Marked<'_>, emit: Emit<'_>) {
+        let chunk = searched.chunk();
         let Self { text, json, marked, wants_details, context } = self;
         if !*wants_details {
             marked.feed(chunk, marks, &mut |line| context.take_marked(line, None, emit));
         }
-        text.feed(chunk, |event| context.take_from_text(event, json, emit));
+        text.feed_searched(searched, |event| context.take_from_text(event, json, emit));
         if *wants_details {
             marked.feed(chunk, marks, &mut |line| context.take_marked(line, None, emit));
         }

@@ -1,5 +1,6 @@
 //! Decides what each line of a log is, and passes the kernel's messages on.
 
+use super::bulk::{Bulk, LastPrefix};
 use super::hosts::Hosts;
 use super::order::Order;
 use super::prefix::{Entry, unquote};
@@ -9,7 +10,7 @@ use super::wrapped::{Wrapped, stops_short};
 use super::{Event, Sink, clean, embedded};
 use crate::message::REASONS;
 use crate::scan::{find_all, lines, set, split_once};
-use crate::{Message, Time};
+use crate::{Message, Stamp, Time};
 use std::mem::take;
 
 /// So many lines are read one by one at the start, to learn the format, and after the last line of
@@ -23,6 +24,7 @@ pub(super) struct Lines {
     wrapped: Wrapped,
     verbose: Verbose,
     sections: Sections,
+    last_prefix: LastPrefix,
     /// For lines that have no time of their own.
     time: Option<Time>,
     opening_lines: u32,
@@ -41,6 +43,7 @@ impl Lines {
             wrapped: Wrapped::default(),
             verbose: Verbose::default(),
             sections: Sections::default(),
+            last_prefix: LastPrefix::default(),
             time: None,
             opening_lines: ATTENTION,
             report_lines: 0,
@@ -67,13 +70,30 @@ impl Lines {
     ) {
         set(&mut self.sections.host, host.unwrap_or_default());
         self.time = time;
+        self.last_prefix.forget();
         lines(text).for_each(|line| self.push(line, sink));
         self.end_wrapped(sink);
     }
 
-    pub fn push(&mut self, mut line: &[u8], sink: Sink<'_>) {
+    #[inline]
+    pub fn push(&mut self, line: &[u8], sink: Sink<'_>) {
         self.opening_lines = self.opening_lines.saturating_sub(1);
         self.report_lines = self.report_lines.saturating_sub(1);
+        match self.last_prefix.strip(line).and_then(Bulk::parse) {
+            Some(Bulk::Trace) => {}
+            Some(Bulk::Detail(Message::Stats(_))) if !self.details => {}
+            Some(Bulk::Detail(message)) => {
+                let host = self.last_prefix.host().or(named(&self.sections.host));
+                // The time of a statistic or a row is never used.
+                self.order.hosts.push(host, message, &Stamp::default(), sink);
+                self.report_lines = ATTENTION;
+            }
+            None => self.take_apart(line, sink),
+        }
+    }
+
+    fn take_apart(&mut self, mut line: &[u8], sink: Sink<'_>) {
+        self.last_prefix.forget();
         while let [rest @ .., b'\r'] = line {
             line = rest;
         }
@@ -89,7 +109,12 @@ impl Lines {
             return sink(Event::Json(unquoted));
         }
         let entry = Entry::split(unquoted);
-        if self.decode(line, entry, sink) {
+        let is_understood = self.decode(line, entry, sink);
+        let stands_alone = !self.verbose.open && !self.wrapped.is_held();
+        if entry.is_kernels && !entry.foreign && stands_alone && self.order.expects_bulk() {
+            self.last_prefix.remember(line, &entry);
+        }
+        if is_understood {
             return;
         }
         let mut unstyled = take(&mut self.unstyled);
@@ -196,6 +221,7 @@ impl Lines {
         self.end_verbose(sink);
         self.end_wrapped(sink);
         self.order.finish(sink);
+        self.last_prefix.forget();
         (self.sections, self.time) = (Sections::default(), None);
         (self.opening_lines, self.structured) = (ATTENTION, false);
     }

@@ -1,5 +1,6 @@
 //! Reads logs as people have them.
 
+mod bulk;
 mod clean;
 mod embedded;
 mod hosts;
@@ -16,7 +17,9 @@ pub(crate) use embedded::time_and_host;
 use hosts::Hosts;
 use lines::Lines;
 use memchr::{memchr, memrchr};
-use search::{Progress, Search};
+pub use search::Searched;
+use search::find_hits;
+use std::mem::take;
 
 /// The longest line that a [`Reader`] reads, in bytes. The kernel's own are far shorter.
 pub const MAX_LINE: usize = 64 * 1024;
@@ -63,7 +66,9 @@ type Sink<'a> = &'a mut dyn FnMut(Event<'_>);
 #[derive(Debug)]
 pub struct Reader {
     lines: Lines,
-    search: Search,
+    /// Kept for its room.
+    hits: Vec<usize>,
+    partial_hits: Vec<usize>,
     /// The start of a line whose end has not come yet.
     partial: Vec<u8>,
     skipping: bool,
@@ -81,7 +86,8 @@ impl Reader {
     pub fn new() -> Self {
         Self {
             lines: Lines::new(Hosts::new(Assembler::new().for_log(true))),
-            search: Search::new(),
+            hits: Vec::new(),
+            partial_hits: Vec::new(),
             partial: Vec::new(),
             skipping: false,
             offset: 0,
@@ -111,9 +117,19 @@ impl Reader {
 
     /// Takes the next bytes of the log, and calls `emit` for what they complete.
     pub fn feed(&mut self, chunk: &[u8], mut emit: impl FnMut(Event<'_>)) {
-        // A block this size holds no overlong line.
+        let mut hits = take(&mut self.hits);
         for block in chunk.chunks(MAX_LINE) {
-            self.block(block, &mut emit);
+            find_hits(block, &mut hits);
+            self.block(block, 0, &mut &hits[..], &mut emit);
+        }
+        self.hits = hits;
+    }
+
+    /// Like [`feed`](Self::feed), for a chunk that has been searched already.
+    pub fn feed_searched(&mut self, searched: &Searched<'_>, mut emit: impl FnMut(Event<'_>)) {
+        let (chunk, mut hits) = (searched.chunk, &searched.hits[..]);
+        for start in (0..chunk.len()).step_by(MAX_LINE) {
+            self.block(&chunk[..chunk.len().min(start + MAX_LINE)], start, &mut hits, &mut emit);
         }
     }
 
@@ -145,28 +161,31 @@ impl Reader {
     /// Ends the log, and calls `emit` for what was still open. The reader can then take another.
     pub fn finish(&mut self, mut emit: impl FnMut(Event<'_>)) {
         if !self.partial.is_empty() {
-            self.block(b"\n", &mut emit);
+            self.feed(b"\n", &mut emit);
         }
         self.lines.finish(&mut emit);
         (self.skipping, self.offset) = (false, 0);
     }
 
-    fn block(&mut self, block: &[u8], sink: Sink<'_>) {
+    /// Takes `text[start..]`, which is too short to hold an overlong line. `hits` are places in `text`.
+    fn block(&mut self, text: &[u8], start: usize, hits: &mut &[usize], sink: Sink<'_>) {
+        let block = &text[start..];
         let Some(first) = memchr(b'\n', block) else {
             return self.extend_partial(block, sink);
         };
         self.extend_partial(&block[..first], sink);
         if !self.skipping {
-            let mut line = std::mem::take(&mut self.partial);
+            let (mut line, mut hits) = (take(&mut self.partial), take(&mut self.partial_hits));
             line.push(b'\n');
-            self.whole_lines(&line, sink);
+            find_hits(&line, &mut hits);
+            self.whole_lines(&line, 0, &mut &hits[..], sink);
             line.clear();
-            self.partial = line;
+            (self.partial, self.partial_hits) = (line, hits);
         }
         self.skipping = false;
 
         let last = memrchr(b'\n', block).unwrap_or(first);
-        self.whole_lines(&block[first + 1..=last], sink);
+        self.whole_lines(&text[..=start + last], start + first + 1, hits, sink);
         self.offset += (last + 1 - first) as u64;
         self.extend_partial(&block[last + 1..], sink);
     }
@@ -183,14 +202,13 @@ impl Reader {
         self.offset += bytes.len() as u64;
     }
 
-    /// Takes lines that all end in a newline.
-    fn whole_lines(&mut self, text: &[u8], sink: Sink<'_>) {
-        let mut progress = Progress::default();
-        let mut start = 0;
+    /// Takes the lines of `text[start..]`, which all end in a newline.
+    fn whole_lines(&mut self, text: &[u8], mut start: usize, hits: &mut &[usize], sink: Sink<'_>) {
         while start < text.len() {
             let mut inside = start;
             if !self.lines.wants_next() {
-                let Some(hit) = self.search.next(text, start, &mut progress) else { return };
+                *hits = &hits[hits.iter().take_while(|&&hit| hit < start).count()..];
+                let Some(&hit) = hits.first().filter(|&&hit| hit < text.len()) else { return };
                 inside = hit;
                 start += memrchr(b'\n', &text[start..inside]).map_or(0, |at| at + 1);
             }

@@ -56,6 +56,10 @@ impl Order {
         self.hosts.wants_every_line() || self.first == First::Newest || !self.held.is_empty()
     }
 
+    pub fn expects_bulk(&self) -> bool {
+        self.first == First::Oldest && self.hosts.wants_every_line()
+    }
+
     pub fn is_in_a_report(&self, host: Option<&[u8]>) -> bool {
         let is_its = |held: &Held| host.is_none() || held.host.as_deref() == host;
         self.hosts.is_in_a_report(host) || self.held.last().is_some_and(is_its)

@@ -1,6 +1,7 @@
 //! Finds the lines that can open, name or end a report, without looking at the others.
 
 use memchr::memmem::Finder;
+use std::sync::LazyLock;
 
 /// So much text stays in the first-level cache between the two searches.
 const WINDOW: usize = 16 << 10;
@@ -8,49 +9,59 @@ const WINDOW: usize = 16 << 10;
 /// What follows `emory` in such a line, unless a wrapped line ends before that.
 const AFTER_MEMORY: [&[u8]; 6] = [b":", b"+swap", b" cgroup", b" values", b" (", b"\xc2\xa0"];
 
-#[derive(Debug)]
-pub(super) struct Search {
-    finders: [Finder<'static>; 2],
+type IsHit = fn(before: &[u8], after: &[u8]) -> bool;
+
+static WORDS: LazyLock<[(Finder<'static>, IsHit); 2]> =
+    LazyLock::new(|| [(Finder::new("ill"), is_kill), (Finder::new("emory"), is_memory)]);
+
+/// A chunk of a log, searched for [`Reader::feed_searched`](super::Reader::feed_searched).
+///
+/// The search is most of the work on a log with few kills. It needs no reader, so several threads can do it.
+#[derive(Clone, Debug)]
+pub struct Searched<'a> {
+    pub(super) chunk: &'a [u8],
+    pub(super) hits: Vec<usize>,
 }
 
-/// How far each word has been searched for in one text, and whether it is at that place.
-pub(super) type Progress = [(usize, bool); 2];
-
-fn is_hit(word: usize, text: &[u8], at: usize) -> bool {
-    if word == 0 {
-        // Not `oom_kill_process`, which is in every report's stack trace.
-        return matches!(text[..at], [.., b'k' | b'K']) && !text[..at].ends_with(b"_k");
+impl<'a> Searched<'a> {
+    /// Searches any part of a log.
+    pub fn new(chunk: &'a [u8]) -> Self {
+        let mut hits = Vec::new();
+        find_hits(chunk, &mut hits);
+        Self { chunk, hits }
     }
-    let rest = &text[at + b"emory".len()..];
-    AFTER_MEMORY.iter().any(|after| {
-        let difference = rest.iter().zip(*after).find(|(found, wanted)| found != wanted);
-        difference.is_none_or(|(found, _)| found.is_ascii_control())
-    })
+
+    /// The bytes that were searched.
+    pub fn chunk(&self) -> &'a [u8] {
+        self.chunk
+    }
 }
 
-impl Search {
-    pub fn new() -> Self {
-        Self { finders: [Finder::new("ill"), Finder::new("emory")] }
-    }
+/// Not `oom_kill_process`, which is in every report's stack trace.
+fn is_kill(before: &[u8], _: &[u8]) -> bool {
+    matches!(before, [.., b'k' | b'K']) && !before.ends_with(b"_k")
+}
 
-    /// A place inside the first such line at or after `start`.
-    pub fn next(&self, text: &[u8], start: usize, progress: &mut Progress) -> Option<usize> {
-        for each in progress.iter_mut().filter(|(at, _)| *at < start) {
-            *each = (start, false);
+/// Not the sizes and addresses of a boot.
+fn is_memory(_: &[u8], after: &[u8]) -> bool {
+    !matches!(after, [b':', b' ', b'0'..=b'9' | b'[', ..])
+        && AFTER_MEMORY.iter().any(|wanted| {
+            let difference = after.iter().zip(*wanted).find(|(found, wanted)| found != wanted);
+            difference.is_none_or(|(found, _)| found.is_ascii_control())
+        })
+}
+
+/// Fills `hits` with places inside such lines, in order.
+pub(super) fn find_hits(text: &[u8], hits: &mut Vec<usize>) {
+    hits.clear();
+    for start in (0..text.len()).step_by(WINDOW) {
+        let earlier = hits.len();
+        for (finder, is_hit) in WORDS.iter() {
+            let length = finder.needle().len();
+            let window = &text[start..text.len().min(start + WINDOW + length - 1)];
+            let places = finder.find_iter(window).map(|at| start + at);
+            hits.extend(places.filter(|&at| is_hit(&text[..at], &text[at + length..])));
         }
-        loop {
-            let word = usize::from(progress[1].0 < progress[0].0);
-            let (from, is_there) = progress[word];
-            if is_there || from >= text.len() {
-                return is_there.then_some(from);
-            }
-            let finder = &self.finders[word];
-            let window = &text[from..text.len().min(from + WINDOW + finder.needle().len())];
-            progress[word] = match finder.find(window).map(|at| from + at) {
-                Some(at) if is_hit(word, text, at) => (at, true),
-                Some(at) => (at + 1, false),
-                None => (from + WINDOW, false),
-            };
-        }
+        hits[earlier..].sort_unstable();
     }
 }
