@@ -13,14 +13,15 @@ rpm=$(ls -t $CARGO_TARGET_DIR/packages/*.slurm24.11.$ARCH.rpm | head -n 1)
 rpm2archive - <$rpm | tar -xzC $T
 system=$CARGO_TARGET_DIR/glibc-$ARCH; sysroot=$system/$ARCH-conda-linux-gnu/sysroot
 [[ -d $sysroot ]] || micromamba create -qy -p $system -c conda-forge sysroot_linux-${ARCH#x86_}=2.28 >&2
+mkdir -p $T/root/etc; ln -s $sysroot/{lib,lib64,usr} $T/root/
 # Else the loader would read this machine's list of libraries.
-mkdir -p $sysroot/etc; : >$sysroot/etc/ld.so.cache
+: >$T/root/etc/ld.so.cache
 cc() { PATH=$CARGO_TARGET_DIR/zig/bin:$PATH python3 -m ziglang cc -target $ARCH-linux-gnu.2.28 -O1 "$@"; }
 cc -rdynamic tests/programs/host.c -ldl -pthread -o $T/host
 cc -shared -fPIC tests/programs/fake-node.c -o $T/fake-node.so
 for program in $T/host $T/usr/lib64/slurm/oom-detect-monitor $T/usr/bin/oom-detect; do
     printf '#!/bin/sh\nunset LD_PRELOAD LD_LIBRARY_PATH\nexec qemu-%s -L %s -E LD_PRELOAD=%s -0 "$0" %s "$@"\n' \
-        $ARCH $sysroot $T/fake-node.so $program | install /dev/stdin $T/run-${program##*/}
+        $ARCH $T/root $T/fake-node.so $program | install /dev/stdin $T/run-${program##*/}
 done
 rpm -qp --requires $rpm | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1
 dpkg-deb --field $(ls -t $CARGO_TARGET_DIR/packages/*.deb | head -n 1) Architecture Depends
@@ -52,10 +53,11 @@ fn reports_a_kill(arch: &str, debian_arch: &str) {
             let maps = std::fs::read_to_string(format!("/proc/{process}/maps")).unwrap();
             assert!(maps.contains("/libc-2.28.so"), "{maps}");
         }
-        assert_eq!(stepd.finish().says("task1: VmSize: 400M RSS: 98M").victims(), "1/1001/task");
-        let told =
-            output_of(Command::new(at("run-oom-detect")).arg("explain").arg(node.path("record")));
-        assert!(told.contains("task1: [hog] terminated by OOM killer."), "{told}");
+        assert_eq!(stepd.finish().says("task1: VmSize: 400M RSS: 98M").told(), 1);
+        // The record's path is walked from "/", which qemu-user takes to be the system's folder.
+        let record = at("root").join(node.path("record").strip_prefix("/").unwrap());
+        let told = output_of(Command::new(at("run-oom-detect")).arg("explain").arg(record));
+        assert_eq!(told.matches("pid 1001 on node17 was task 1 itself.").count(), 1, "{told}");
     }
 }
 

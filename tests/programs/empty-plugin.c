@@ -1,5 +1,5 @@
 /* A plugin with our four hooks and nothing in them: the benchmarks' measure of what any plugin costs. */
-#if __has_include(<slurm/slurm_version.h>)
+#if __has_include("slurm/slurm_version.h")
 #include <slurm/slurm_version.h>
 const unsigned plugin_version = SLURM_VERSION_NUMBER;
 #endif
