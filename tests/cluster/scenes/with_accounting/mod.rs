@@ -4,6 +4,7 @@ use crate::guest::cell;
 use crate::judge::Run;
 
 mod lookup;
+mod manual;
 mod mishaps;
 mod retry;
 

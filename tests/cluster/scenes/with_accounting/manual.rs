@@ -1,0 +1,51 @@
+//! The manual's commands for a cluster, as they stand there.
+
+use crate::guest::cell;
+
+/// The commands of the block that has this text, but for those that need an RPM system.
+fn block(page: &str, text: &str) -> String {
+    let page =
+        std::fs::read_to_string(format!("{}/docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let block = page.split("```").skip(1).step_by(2).find(|block| block.contains(text)).unwrap();
+    let (kind, lines) = block.split_once('\n').unwrap();
+    let prompt = if kind == "console" { "$ " } else { "" };
+    let commands = lines.lines().filter_map(|line| line.strip_prefix(prompt));
+    commands
+        .filter(|command| !command.contains("dnf "))
+        .map(|command| format!("{command}\n"))
+        .collect()
+}
+
+fn script() -> String {
+    [
+        "accounting; no_plugin; dpkg --purge oom-detect >/dev/null; undo dpkg -i /opt/guest/oom-detect.deb '>/dev/null'
+         undo rm -rf /shared /var/log/kern.log /etc/slurm/plugstack.conf.d
+         install -D /opt/guest/oom-detect.deb target/packages/oom-detect_1+slurm24.11_amd64.deb
+         echo $'#!/bin/sh\\nsrun --mem=60 hog 400' >job.sh; echo '#!/usr/bin/python3' | install /dev/stdin pool.py
+         sudo() { if [[ $* == 'apt remove '* ]]; then \"$@\" <<<y; else \"$@\"; fi; }
+         trap 'echo \"failed: $BASH_COMMAND\"' ERR\n",
+        &block("install", "apt install"),
+        &block("install", "doctor --try"),
+        &block("install", "scontrol reconfigure"),
+        "plugin epilog; reconfigure FirstJobId=4711\n",
+        &block("stop-and-retry", "job 4711"),
+        &block("reading-a-report", "--oom-warn="),
+        "job=4711; drain_queue; journalctl --sync; journalctl -o short-iso >/var/log/kern.log\n",
+        &block("stop-and-retry", "sacct -j"),
+        &block("command", "explain --job"),
+        &block("command", "summary --by node"),
+        &block("command", "mkdir -p"),
+        &block("command", "week.html"),
+        "grep -c '<svg' 4711.html week.html; grep ^oom_all_kills oom.prom; plugin epilog devices\n",
+        &block("devices", "systemctl enable"),
+        &block("install", "apt remove"),
+    ]
+    .concat()
+}
+
+scene!(every_command_works, when = cell() == "24.11", seconds = 600, script(), |run| {
+    assert!(!run.stdout.contains("failed: "));
+    run.prints("The trial job was killed").prints("oom-detect(cause=step_limit").prints("\nNODE ");
+    run.prints("Step 4711.0 reached").prints(&format!("oom_all_kills {}\n", run.victims.len()));
+    run.prints("Removing oom-detect");
+});
