@@ -28,8 +28,9 @@ impl Slurmd {
         if slurmd.status_of("Name")? != "slurmd" || !is_roots || slurmd.is_in_another_container() {
             return None;
         }
-        // A link with that name can also start a setuid program.
-        if slurmd.program().is_some_and(|program| !program.ends_with("slurmd")) {
+        // A link with that name can also start a setuid program. Debian 11 has the second name.
+        let is_slurmd = |file: PathBuf| file.ends_with("slurmd") || file.ends_with("slurmd-wlm");
+        if !slurmd.program().is_none_or(is_slurmd) {
             return None;
         }
         let arguments = fs::read(slurmd.file("cmdline")).ok()?;

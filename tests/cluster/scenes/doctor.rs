@@ -25,6 +25,7 @@ impl Run {
     fn keeps_the_promise(&self, expected: &str) -> &Self {
         let line = self.stdout.lines().find(|line| line.starts_with('{')).unwrap();
         let doctor: Value = serde_json::from_str(line).unwrap();
+        assert!(!line.contains("No slurmd runs here"));
         let promise = doctor["promise"].as_object().unwrap().iter();
         let promised = Vec::from_iter(promise.filter(|it| it.1 == true).map(|it| it.0.as_str()));
 
