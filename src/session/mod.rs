@@ -7,7 +7,7 @@ mod monitor;
 mod reporter;
 mod standalone;
 
-use crate::slurm::{Spank, log};
+use crate::slurm::{SLURM_VERSION, Spank, log};
 use crate::{items, libjob};
 use oomwatch::cgroups::{self, Hierarchy};
 use oomwatch::config::{Config, DEFAULT_OOMKILLED};
@@ -21,6 +21,9 @@ use std::fmt::Display;
 use std::path::Path;
 use std::sync::Mutex;
 
+/// Before it, sacctmgr cannot store the note, and the hooks are not told the node's name.
+const EPILOG_FROM: u32 = 22 << 16 | 5 << 8;
+
 /// Hooks run one at a time. If one finds this locked, another was killed, and the monitor goes on alone.
 static SESSION: Mutex<Option<Session>> = Mutex::new(None);
 
@@ -32,7 +35,7 @@ struct Session {
     has_seen_a_task: bool,
 }
 
-pub fn init(spank: &Spank, arguments: Vec<Vec<u8>>) {
+pub fn init(spank: &Spank, mut arguments: Vec<Vec<u8>>) {
     fault::panic_if("init");
     let Some(mut session) = try_lock(&SESSION) else { return };
     if session.is_some() {
@@ -41,6 +44,10 @@ pub fn init(spank: &Spank, arguments: Vec<Vec<u8>>) {
     let Some(mut step) = items::step(spank) else {
         return log::error("Slurm does not say which step this is; no kill will be reported");
     };
+    if SLURM_VERSION < EPILOG_FROM && arguments.iter().any(|it| it == b"epilog") {
+        arguments.retain(|it| it != b"epilog");
+        log::error("bad argument \"epilog\": it needs Slurm 22.05 or later");
+    }
     let (config, complaints) = Config::parse(arguments.iter().map(Vec::as_slice), &step.node);
     complaints.iter().for_each(|complaint| log::error(complaint));
     if config.sources.oomkilled {

@@ -2,7 +2,7 @@
 
 use super::Findings;
 use super::site::Site;
-use crate::slurm::conf;
+use crate::slurm::{EPILOG_FROM, conf};
 use crate::terminal::shown_path;
 use oomwatch::config::Config;
 use std::os::unix::fs::PermissionsExt;
@@ -23,7 +23,10 @@ pub fn check(config: &Config, site: &Site, findings: &mut Findings) {
             ));
         }
     }
+    let is_too_old = site.slurm.as_ref().is_some_and(|it| it.release.as_str() < EPILOG_FROM);
     match (config.epilog, scripts.iter().any(|script| runs_ours(script))) {
+        (true, _) if is_too_old => findings.fail(format_args!("The argument epilog needs Slurm {EPILOG_FROM} or later. Remove it.")),
+        (false, _) if is_too_old => findings.note(format_args!("--oom-retry and the note in sacct need Slurm {EPILOG_FROM} or later.")),
         (true, true) if site.conf.has("AccountingStorageType", "slurmdbd") => {
             findings.ok("The epilog is set up, for --oom-retry and the note in sacct.");
         }

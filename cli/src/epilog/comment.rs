@@ -34,13 +34,9 @@ fn rank(note: &Note) -> (bool, Option<u64>) {
 /// sacctmgr can only replace a whole comment, and it changes quotes and backslashes on the way.
 /// Before Slurm 23.02 it changes capitals too.
 fn field_for_the_note<'a>(slurm: &Commands, run: &'a Run) -> Option<(&'static str, &'a str)> {
-    let keeps_capitals = || {
-        let version = slurm.run("sacctmgr", &["--version"]).unwrap_or_default();
-        version.split(' ').nth(1).is_some_and(|number| number >= "23.02")
-    };
     let survives = |text: &str| {
         !text.contains(['"', '\'', '\\', '\n', '\u{fffd}'])
-            && (text == text.to_lowercase() || keeps_capitals())
+            && (text == text.to_lowercase() || slurm.is_from("sacctmgr", "23.02"))
     };
     let admins = &run.admin_comment;
     let is_free = admins.is_empty() || (Note::find(admins).is_some() && survives(admins));

@@ -12,7 +12,7 @@ use crate::slurm::accounting::{self, Run};
 use crate::slurm::conf::{self, Conf};
 use crate::slurm::controller::Job;
 use crate::slurm::output::Output;
-use crate::slurm::{Commands, plugstack};
+use crate::slurm::{Commands, EPILOG_FROM, plugstack};
 use crate::terminal::warn;
 use answer::{Answer, Evidence};
 use std::cell::LazyCell;
@@ -31,7 +31,7 @@ type ControllerView<'a> = LazyCell<Jobs, Box<dyn FnOnce() -> Jobs + 'a>>;
 
 pub fn run(args: &args::Job, out: &mut impl Write) -> io::Result<bool> {
     let slurm = Commands::on_the_path(COMMAND_LIMIT);
-    let notes_since = notes_since();
+    let notes_since = notes_since().filter(|_| slurm.is_from("sacct", EPILOG_FROM));
     let mut is_sound = true;
     for id in args.ids.iter().flatten() {
         let controller: ControllerView = LazyCell::new(Box::new(|| {

@@ -14,6 +14,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+/// Before it, the plugin refuses the argument `epilog`.
+pub const EPILOG_FROM: &str = "22.05";
+
 /// Runs Slurm's commands. No shell is involved.
 pub struct Commands {
     /// `None` keeps our own.
@@ -37,6 +40,12 @@ impl Commands {
         command.envs(self.search_path.iter().map(|path| ("PATH", path)));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         self.output(&mut command).map_err(|error| format!("{program}: {error}"))
+    }
+
+    /// False too if the program does not say.
+    pub fn is_from(&self, program: &str, release: &str) -> bool {
+        let version = self.run(program, &["--version"]).unwrap_or_default();
+        version.split(' ').nth(1).is_some_and(|number| number >= release)
     }
 
     fn output(&self, command: &mut Command) -> io::Result<String> {

@@ -120,6 +120,9 @@ fn no_kill_and_cannot_tell_are_different_answers() {
 
     site.write("slurm.conf", "Epilog=/e");
     site.write("plugstack.conf", "optional oom-detect.so epilog");
+    site.write("version", "slurm 21.08.8");
+    assert_eq!(site.job(&["--json", "10"]).column("oom"), answers.column("oom"));
+    site.write("version", "slurm-wlm 22.05.8");
     assert_eq!(
         site.job(&["--json", "10"]).column("oom"),
         json!([false, false, null, null, true, true, false, null])

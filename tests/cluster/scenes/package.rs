@@ -33,7 +33,7 @@ scene!(
     one_for_another_slurm_is_refused,
     "dpkg -i /opt/guest/for-23.02.deb >/dev/null; echo dpkg: $?; ls /usr/bin/oom-detect
      dpkg --purge oom-detect &>/dev/null; dpkg -x /opt/guest/for-23.02.deb other
-     echo optional $PWD/other/usr/lib/*/*/oom-detect.so >/etc/slurm/plugstack.conf
+     echo optional $PWD/other/usr/lib/*/slurm-wlm/oom-detect.so >/etc/slurm/plugstack.conf
      other/usr/bin/oom-detect doctor; echo doctor: $?; srun echo Slurm still works",
     |run| {
         run.prints("dpkg: 1\n")

@@ -65,3 +65,12 @@ scene!(
         assert_eq!(run.stdout, "refused\nrefused\nrefused\n");
     }
 );
+
+scene!(
+    an_old_slurm_gets_no_retry,
+    when = !crate::guest::is_from("22.05"),
+    "install_package; plugin epilog; batch --oom-retry --wrap true; oom-detect doctor",
+    |run| run
+        .says("this site has not switched it on.")
+        .prints("FAIL The argument epilog needs Slurm 22.05")
+);

@@ -2,6 +2,7 @@
 
 scene!(
     a_job_is_explained_from_the_best_that_is_left,
+    from = "22.05",
     seconds = 400,
     "accounting; plugin epilog record=/dev/null/none
      submit --mem=60 -o 'my %j.log' --wrap 'hog 90'; drain_queue; lookup $job.batch
@@ -21,6 +22,7 @@ scene!(
 
 scene!(
     the_note_keeps_what_another_tool_wrote,
+    from = "22.05",
     seconds = 400,
     r#"accounting; watch_the_epilog
      for theirs in 'bb: ok (1)' Capitals '{"a":1}'; do

@@ -5,6 +5,7 @@ const SUBMIT: &str = "accounting; watch_the_epilog
 
 scene!(
     a_cancelled_job_never_runs_again,
+    from = "22.05",
     seconds = 500,
     format!(
         "{SUBMIT}
@@ -23,6 +24,7 @@ scene!(
 
 scene!(
     an_epilog_that_is_killed_strands_no_job,
+    from = "22.05",
     seconds = 500,
     format!(
         "{SUBMIT}
@@ -39,6 +41,7 @@ scene!(
 
 scene!(
     a_second_node_does_not_undo_a_cancel,
+    from = "22.05",
     seconds = 500,
     format!(
         "{SUBMIT}
@@ -62,6 +65,7 @@ scene!(
 
 scene!(
     the_epilog_ends_in_time_with_the_daemons_down,
+    from = "22.05",
     seconds = 500,
     format!(
         "{SUBMIT}
@@ -81,6 +85,7 @@ scene!(
 
 scene!(
     what_a_user_sets_reaches_no_command_and_no_other_job,
+    from = "22.05",
     seconds = 400,
     format!(
         "{SUBMIT}

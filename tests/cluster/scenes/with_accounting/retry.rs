@@ -4,6 +4,7 @@ const AGAIN: &[&str] = &["REQUEUED", "COMPLETED"];
 
 scene!(
     a_hanging_pool_and_a_large_array_complete_by_themselves,
+    from = "22.05",
     seconds = 600,
     "accounting
      python_script pool.py 1 'import multiprocessing
@@ -24,6 +25,7 @@ print(\"starts\", flush=True); multiprocessing.get_context(\"fork\").Pool(3).map
 
 scene!(
     only_the_elements_that_need_more_run_again,
+    from = "22.05",
     seconds = 400,
     "accounting; python_script six.py 1 'if os.environ[\"SLURM_ARRAY_TASK_ID\"] in \"26\": fill(130)'
      submit --mem=100 --oom-retry --array=1-6 --wrap 'python3 six.py'
@@ -39,6 +41,7 @@ scene!(
 
 scene!(
     a_job_without_a_kill_runs_once_and_its_epilog_asks_nothing,
+    from = "22.05",
     seconds = 300,
     "accounting; watch_the_epilog
      submit --oom-retry --wrap 'exit 3'; runs fails
@@ -51,6 +54,7 @@ scene!(
 
 scene!(
     two_nodes_with_a_kill_on_each_retry_once,
+    from = "22.05",
     seconds = 400,
     "accounting; watch_the_epilog
      submit -p two -N2 --mem=60 --oom-retry --wrap '
@@ -68,6 +72,7 @@ scene!(
 
 scene!(
     the_job_keeps_its_option,
+    from = "22.05",
     seconds = 400,
     "accounting; says='hog 90; echo per cpu $SLURM_MEM_PER_CPU, gpu $SLURM_MEM_PER_GPU, node $SLURM_MEM_PER_NODE.'
      submit -c2 --mem-per-cpu=30 --oom-retry --open-mode=append -o cpu --wrap \"$says\"; cpu=$job
@@ -85,6 +90,7 @@ scene!(
 
 scene!(
     a_partition_and_a_qos_bound_the_size,
+    from = "22.05",
     seconds = 400,
     "accounting; scontrol create PartitionName=small Nodes=node1 MaxMemPerNode=80; undo scontrol delete PartitionName=small
      sacctmgr -i add qos tight MaxTRESPerJob=mem=70 >/dev/null; sacctmgr -i modify user alice set qos+=tight >/dev/null
@@ -100,6 +106,7 @@ scene!(
 
 scene!(
     an_inherited_open_mode_loses_no_output,
+    from = "22.05",
     seconds = 300,
     "accounting; SLURM_OPEN_MODE=a submit --mem=60 --oom-retry --wrap 'hog 90'; runs job; cat slurm-$job.out*",
     |run| run.ran("job", AGAIN).prints("reached its limit of 60M")
@@ -107,6 +114,7 @@ scene!(
 
 scene!(
     several_partitions_and_the_node_in_a_files_name,
+    from = "22.05",
     seconds = 300,
     "accounting; submit -p one,two --mem=60 --oom-retry -o on-%N --wrap 'hog 90'; runs job; tail on-*",
     |run| run.ran("job", AGAIN).prints(".run1 <==\n").prints("The earlier output is in on-node")
@@ -114,6 +122,7 @@ scene!(
 
 scene!(
     it_stops_and_says_why,
+    from = "22.05",
     seconds = 400,
     "accounting
      submit -n2 --mem=100 --oom-retry -o step --wrap 'srun -n1 --mem=40 hog 60'; step=$job
@@ -132,6 +141,7 @@ scene!(
 
 scene!(
     a_requeue_for_another_reason_uses_up_no_try,
+    from = "22.05",
     seconds = 400,
     "accounting
      submit --mem=60 --oom-retry=1 --wrap '[ \"$SLURM_RESTART_COUNT\" ] || { scontrol requeue $SLURM_JOB_ID; sleep 100; }; hog 90'
