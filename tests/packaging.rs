@@ -95,6 +95,8 @@ fn both_crates_work_from_a_git_url_and_oomparse_can_be_published() {
         cd $T/repository; git init -q; git add .; git -c user.name=test -c user.email= commit -qm copy
         # No other test may build in this folder, since files are removed from it.
         export CARGO_TARGET_DIR=$CARGO_TARGET_DIR/outside; log=$PWD/oomparse/tests/logs/linux-6.12.journal
+        # Debian 12's cargo cannot clone by itself: its libgit2 does not match.
+        export CARGO_NET_GIT_FETCH_WITH_CLI=true
         # Cargo would take what it built from an earlier checkout as fresh.
         rm -rf $CARGO_TARGET_DIR/debug/.fingerprint/oom*
         cargo package --quiet --locked --package oomparse
