@@ -74,6 +74,14 @@ fn the_rpm_has_the_files_and_is_tied_to_its_slurm() {
 }
 
 mod platforms {
+    /// Debian 12's own cargo cannot read a git URL, since its libgit2 does not match.
+    #[test]
+    #[ignore = "needs rustup's cargo: run `make platforms`"]
+    fn both_crates_work_from_a_git_url() {
+        let url = "--git file://$T/repository";
+        super::use_both_crates("from-git", &format!("{url} oom-detect-cli"), url);
+    }
+
     #[test]
     #[ignore = "builds everything again: run `make platforms`"]
     fn the_source_rpm_builds_from_its_own_archive_alone() {
@@ -87,25 +95,28 @@ mod platforms {
     }
 }
 
-#[test]
-#[ignore = "builds everything again: run `make test`"]
-fn both_crates_work_from_a_git_url_and_oomparse_can_be_published() {
-    let output = run(
+/// Installs the command and uses the parser from a new repository, `$T/repository`.
+/// Each caller needs a build folder of its own, since files are removed from it.
+fn use_both_crates(build_folder: &str, command_source: &str, parser_source: &str) {
+    let output = run(&format!(
         r#"mkdir $T/repository; tar -c --exclude=.git --exclude=target --exclude=corpus . | tar -xC $T/repository
         cd $T/repository; git init -q; git add .; git -c user.name=test -c user.email= commit -qm copy
-        # No other test may build in this folder, since files are removed from it.
-        export CARGO_TARGET_DIR=$CARGO_TARGET_DIR/outside; log=$PWD/oomparse/tests/logs/linux-6.12.journal
-        # Debian 12's cargo cannot clone by itself: its libgit2 does not match.
-        export CARGO_NET_GIT_FETCH_WITH_CLI=true
+        export CARGO_TARGET_DIR=$CARGO_TARGET_DIR/{build_folder}; log=$PWD/oomparse/tests/logs/linux-6.12.journal
         # Cargo would take what it built from an earlier checkout as fresh.
         rm -rf $CARGO_TARGET_DIR/debug/.fingerprint/oom*
         cargo package --quiet --locked --package oomparse
-        cd $T; cargo install --quiet --debug --root $T --locked --git file://$T/repository oom-detect-cli
+        cd $T; cargo install --quiet --debug --root $T --locked {command_source}
         bin/oom-detect explain $log | sed -n 2p
-        cargo new --quiet --vcs none user; cd user; cargo add --quiet --git file://$T/repository oomparse
-        cp $T/repository/oomparse/examples/kills.rs src/main.rs; cargo run --quiet <$log | sed -n 1p"#,
-    );
+        cargo new --quiet --vcs none user; cd user; cargo add --quiet {parser_source} oomparse
+        cp $T/repository/oomparse/examples/kills.rs src/main.rs; cargo run --quiet <$log | sed -n 1p"#
+    ));
     assert_eq!(output, "task0: [hog] terminated by OOM killer.\n599 hog: Cgroup\n");
+}
+
+#[test]
+#[ignore = "builds everything again: run `make test`"]
+fn both_crates_work_from_a_checkout_and_oomparse_can_be_published() {
+    use_both_crates("outside", "--path $T/repository/cli", "--path $T/repository/oomparse");
 }
 
 #[test]
