@@ -52,6 +52,17 @@ fn a_command_goes_to_stderr_and_the_record_alone() {
 }
 
 #[test]
+fn a_victim_with_no_time_of_death_has_no_run_time() {
+    let node = Node::new();
+    node.write("list", "");
+    let stepd = sampled(&node, "sources=oomkilled oomkilled=$ROOT/list");
+    node.write("list", "77 71 409600 100352 hog\n");
+    let outcome = stepd.finish();
+    assert_eq!(outcome.records[0]["pid"], 71);
+    assert!(outcome.records[0]["run_time_ms"].is_null() && !outcome.stderr.contains("It had run"));
+}
+
+#[test]
 fn a_record_that_goes_to_slurmds_log_has_no_command() {
     let node = Node::new();
     let stepd = sampled(&node, "record=/dev/null/record");

@@ -108,7 +108,10 @@ impl<'a> Enricher<'a> {
         let dies_as_a_whole = || self.cgroups.is_some_and(StepCgroups::dies_as_a_whole);
         victim.facts.ends_step =
             Stop::is_wanted(self.context) || *self.dies_as_a_whole.get_or_init(dies_as_a_whole);
-        if let Some(sampler) = &self.context.sampler {
+        // The list gives no time of death, so its victims cannot be placed among the samples.
+        if let Some(sampler) = &self.context.sampler
+            && victim.record.source != Source::OomKilled
+        {
             samples::add(&mut victim, sampler, details.killed_at);
         }
         victim.update_suggestion();
