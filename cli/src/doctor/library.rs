@@ -22,14 +22,21 @@ fn release_of(path: &Path) -> Result<String, String> {
     Ok(format!("{}.{:02}", version >> 16, version >> 8 & 0xff))
 }
 
+/// An older Slurm loads a SPANK plugin of any release.
+const RELEASE_CHECK_FROM: &str = "22.05";
+
 pub fn check(path: &Path, slurm: Option<&Slurm>, findings: &mut Findings) {
     let name = shown_path(path);
     match (release_of(path), slurm.map(|slurm| &slurm.release)) {
         (Err(reason), _) => findings.fail(format_args!("{name} {reason}.")),
-        (Ok(built), Some(running)) if built != *running => findings.fail(format_args!(
-            "{name} is built for Slurm {built}, so Slurm {running} will not load it. \
-             Build it again with SLURM_VERSION={running}."
-        )),
+        (Ok(built), Some(running)) if built != *running => {
+            let is_checked = running.as_str() >= RELEASE_CHECK_FROM;
+            let result = if is_checked { "will not load it" } else { "must not use it" };
+            findings.fail(format_args!(
+                "{name} is built for Slurm {built}, so Slurm {running} {result}. \
+                 Build it again with SLURM_VERSION={running}."
+            ));
+        }
         (Ok(built), _) => findings.ok(format_args!("{name} is built for Slurm {built}.")),
     }
 }

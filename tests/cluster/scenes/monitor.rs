@@ -125,13 +125,15 @@ scene!(
     }
 );
 
-// That plugin signals every descendant of slurmstepd, and waits for them to end.
+// That plugin signals every descendant of slurmstepd, and waits for them to end. It misses a
+// child that starts meanwhile, whose cgroup then stays. So the cancelled job starts none.
 scene!(
     under_proctrack_linuxproc,
     seconds = 240,
     "reconfigure ProctrackType=proctrack/linuxproc; usual_end; cgroups >before
      endure signal_monitor KILL; endure signal_monitor STOP
-     srun --mem=60 sh -c 'trap \"touch signalled\" USR1; touch up; until [ -e over ]; do sleep 0.2; done' &
+     mkfifo -m 666 never
+     srun --mem=60 sh -c 'trap \": >signalled\" USR1; : >up; until read line; do :; done <>never' &
      await test -e up; monitor=$(await monitors)
      scancel --user=alice --signal=USR1; await test -e signalled
      [[ $(monitors) == $monitor ]] && echo the monitor got no signal

@@ -40,8 +40,10 @@ scene!(
             .says("oom-detect breaks slurm-wlm-basic-plugins")
             .says("No such file");
         run.prints("oom-detect.so is built for Slurm 23.02, so Slurm ")
-            .prints("doctor: 1\nSlurm still works")
-            .says("ncompatible Slurm plugin");
+            .prints("doctor: 1\nSlurm still works");
+        let is_refused = run.stderr.contains("ncompatible Slurm plugin");
+        assert_eq!(is_refused, crate::guest::is_from("22.05"));
+        run.prints(if is_refused { "will not load it" } else { "must not use it" });
     }
 );
 
