@@ -7,7 +7,7 @@ mod monitor;
 mod reporter;
 mod standalone;
 
-use crate::slurm::{SLURM_VERSION, Spank, log};
+use crate::slurm::{SLURM_VERSION, Spank, allocator, log};
 use crate::{items, libjob};
 use oomwatch::cgroups::{self, Hierarchy};
 use oomwatch::config::{Config, DEFAULT_OOMKILLED};
@@ -66,6 +66,10 @@ pub fn task_post_fork(spank: &Spank) {
     fault::panic_if("task_post_fork");
     let Some(mut session) = try_lock(&SESSION) else { return };
     let Some(session) = session.as_mut() else { return };
+    let is_contained = std::process::id() != session.step.stepd_pid;
+    if is_contained {
+        allocator::keep_mapping_stacks();
+    }
     if session.step.is_extern() {
         session.counter_of("self");
         // This step's slurmstepd reaps no child but its own, and the answer lets us reap ours.

@@ -1,5 +1,6 @@
 //! Safe calls into Slurm.
 
+pub mod allocator;
 #[allow(dead_code, non_camel_case_types)]
 #[cfg(not(feature = "bindgen"))]
 mod bindings;

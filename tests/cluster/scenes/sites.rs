@@ -114,3 +114,18 @@ scene!(
         assert_ne!(run.stdout.trim(), run.victims[0].pid.to_string());
     }
 );
+
+// Slurm's stack for a contained hook has 1 MiB or 8 MiB. From the third hook on, it could all be charged.
+scene!(
+    contained_hooks_leave_no_stack_in_the_jobs_memory,
+    from = "24.05",
+    "reconfigure SlurmdParameters=config_overrides,contain_spank
+     for way in no_plugin plugin library_alone; do
+         $way; srun -n4 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] || exit 0
+             until [ $(pgrep -cP $PPID) = 1 ]; do sleep 0.2; done; sleep 1; grep RssAnon /proc/$PPID/status'
+     done",
+    |run| {
+        let kib: Vec<u64> = run.stdout.split_whitespace().filter_map(|it| it.parse().ok()).collect();
+        assert!(kib.len() == 3 && kib.iter().all(|it| *it < kib[0] + 512), "{kib:?}");
+    }
+);
