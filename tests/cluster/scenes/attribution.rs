@@ -15,11 +15,12 @@ scene!(
     |run| run.names_tasks(&[0]).first("role", "task")
 );
 
-// As in `classic::storm`, the tasks end by taking turns, to pass the kernel's rate limit.
+// As in `classic::storm`, a ballast and turns make the kills pass the kernel's rate limit.
 scene!(
     two_jobs_of_one_user_storm_together,
     "plugin max_reports=100
-     storm() { srun -J $1 -n2 --mem=20 bash -c 'touch $0; until [[ -e a && -e b ]]; do sleep 0.1; done
+     storm() { srun -J $1 -n2 --mem=20 bash -c 'flock turn-$0 fallocate -l 16M /dev/shm/$0
+         touch $0; until [[ -e a && -e b ]]; do sleep 0.1; done
          hog-storm 12; flock -F turn-$0 hog-storm 8; echo job $SLURM_JOB_ID' $1; }
      storm b >/dev/null 2>&1 &
      storm a; wait",

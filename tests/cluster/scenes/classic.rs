@@ -109,12 +109,13 @@ scene!(node, seconds = 400, "srun --mem=8000 hog 2000", |run| {
     run.first("cause", "node").says("The whole node").lacks("--mem").lacks("then held");
 });
 
-// The kernel drops details only above ten kills in 5 s. On a slow machine, tasks that compete
-// for memory stay below that, so they end by taking turns.
+// The kernel drops details only above ten kills in 5 s. To pass that on a slow machine,
+// a ballast leaves each victim little to fill, and the tasks end by taking turns.
 scene!(
     storm,
     "plugin max_reports=100
-     srun -n4 --mem=24 sh -c 'hog-storm 8; exec flock -F turn hog-storm 8'",
+     srun -n4 --mem=24 sh -c 'flock turn fallocate -l 16M /dev/shm/ballast
+         hog-storm 8; exec flock -F turn hog-storm 8'",
     |run| {
         assert!(
             run.victims.len() >= 64 && run.victims.iter().any(|victim| victim.cgroup.is_none())
