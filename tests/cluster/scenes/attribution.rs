@@ -25,8 +25,11 @@ scene!(
      storm b >/dev/null 2>&1 &
      storm a; wait",
     |run| {
-        assert!(run.victims.len() >= 80 && run.victims.iter().any(|victim| victim.cgroup.is_none()));
-        run.records_are_right().told_just(|record| run.stdout.contains(&format!("job {}\n", record["job"])));
+        assert!(
+            run.victims.len() >= 80 && run.victims.iter().any(|victim| victim.cgroup.is_none())
+        );
+        run.records_are_right()
+            .told_just(|record| run.stdout.contains(&format!("job {}\n", record["job"])));
     }
 );
 
