@@ -11,6 +11,7 @@ mod serve;
 mod stderr;
 mod sync;
 mod wakeups;
+mod writer;
 
 use oomwatch::protocol::{Channel, FromMonitor, MONITOR_NAME, VERSION};
 use oomwatch::{log, threads};

@@ -6,7 +6,7 @@ use crate::sync::{Status, SyncRequest};
 use crate::wakeups::Wakeups;
 use crate::{relay_log, retry_notice};
 use nix::poll::PollFlags;
-use oomwatch::checkpoint::CheckpointFile;
+use oomwatch::checkpoint::{Checkpoint, CheckpointFile};
 use oomwatch::config::Config;
 use oomwatch::pipeline::Pipeline;
 use oomwatch::protocol::{Channel, FromMonitor, Received, SyncKind, ToMonitor};
@@ -73,7 +73,9 @@ impl<'a> Monitor<'a> {
             return Err(io::Error::other("the plugin has sent no start"));
         };
         let mut descriptors = descriptors.into_iter();
-        let checkpoint = descriptors.next().ok_or(io::ErrorKind::InvalidData)?.into();
+        let checkpoint =
+            CheckpointFile::from(descriptors.next().ok_or(io::ErrorKind::InvalidData)?);
+        let begun = checkpoint.begun_lines()?;
         let log = descriptors.next().map(Position::handed_over);
         let (config, _) = Config::parse(arguments.iter().map(Vec::as_slice), &step.node);
         Ok(Self {
@@ -88,7 +90,7 @@ impl<'a> Monitor<'a> {
             pipeline: Pipeline::new(&config, step.clone(), log).in_the_monitor(&config),
             checkpoint,
             wakeups: Wakeups::new(),
-            stderr: Stderr::new(Prefix::new(slurm_version, &step.node, None)),
+            stderr: Stderr::new(Prefix::new(slurm_version, &step.node, None), begun),
             step,
             request: None,
             request_deadline: None,
@@ -189,7 +191,9 @@ impl<'a> Monitor<'a> {
     }
 
     fn save_checkpoint(&mut self) {
-        if let Err(error) = self.checkpoint.save(&self.pipeline.checkpoint()) {
+        let checkpoint =
+            Checkpoint { outgoing: self.stderr.outgoing(), ..self.pipeline.checkpoint() };
+        if let Err(error) = self.checkpoint.save(&checkpoint) {
             log::info(&format!("cannot save the monitor's checkpoint: {error}"));
         }
     }
@@ -204,10 +208,9 @@ impl<'a> Monitor<'a> {
             request.conclude(&mut self.pipeline);
         }
         let urgency = self.request.as_ref().map_or(Urgency::Normal, SyncRequest::urgency);
-        let lines = self.stderr.take_due_lines(&mut self.pipeline, urgency);
-        if !lines.is_empty() {
+        if self.stderr.take_due_lines(&mut self.pipeline, urgency) {
             self.save_checkpoint();
-            self.stderr.write(lines);
+            self.stderr.write();
         }
         if let Some(recorder) = &mut self.pipeline.sinks.recorder {
             let had_unwritten = recorder.has_unwritten();
@@ -242,7 +245,7 @@ impl<'a> Monitor<'a> {
             self.request_deadline = Some(until);
         } else if let Some(SyncRequest { number, kind, .. }) = self.request.take() {
             if kind == SyncKind::Stop {
-                self.pipeline.sinks.close(self.stderr.lines_in_flight());
+                self.pipeline.sinks.close(self.stderr.close());
                 self.save_checkpoint();
             }
             let Some(number) = number else { return ControlFlow::Break(()) };

@@ -4,16 +4,15 @@
 //! a victim's memory is still being freed, the kernel kills another.
 
 use crate::prefix::Prefix;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
-use nix::poll::PollFlags;
+use crate::writer::Writer;
+use oomreport::Line;
 use oomwatch::cgroups::Headroom;
+use oomwatch::checkpoint::{BegunLines, Outgoing};
+use oomwatch::log;
 use oomwatch::pipeline::Pipeline;
 use oomwatch::threads::{WithoutThread, Worker};
-use oomwatch::{log, wait};
-use std::fs::{File, OpenOptions};
-use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -40,6 +39,8 @@ pub struct Stderr {
     target: Option<Arc<OwnedFd>>,
     pub prefix: Prefix,
     worker: Worker<io::Result<()>>,
+    writer: Arc<Writer>,
+    outgoing: Outgoing,
     lines_in_flight: usize,
     last_write: Option<Instant>,
     /// Since when lines have waited for headroom.
@@ -48,11 +49,13 @@ pub struct Stderr {
 }
 
 impl Stderr {
-    pub fn new(prefix: Prefix) -> Self {
+    pub fn new(prefix: Prefix, begun: BegunLines) -> Self {
         Self {
             target: None,
             prefix,
             worker: Worker::new("oom-stderr"),
+            writer: Arc::new(Writer::new(begun)),
+            outgoing: Outgoing::default(),
             lines_in_flight: 0,
             last_write: None,
             waiting_since: None,
@@ -77,39 +80,43 @@ impl Stderr {
         self.last_write.filter(|_| self.busy_signal().is_some())
     }
 
-    pub fn lines_in_flight(&self) -> usize {
-        self.busy_since().map_or(0, |_| self.lines_in_flight)
+    pub fn outgoing(&self) -> Outgoing {
+        self.outgoing.clone()
+    }
+
+    /// Whether lines wait for our own threads, and not for the stderr to take them.
+    pub fn is_behind(&self, pipeline: &Pipeline) -> bool {
+        let has_unbegun =
+            self.outgoing.begun(self.writer.begun_lines()) < self.outgoing.lines.len();
+        (has_unbegun || pipeline.sinks.user.has_lines()) && !self.writer.is_writing()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         self.retry_at
     }
 
-    /// Takes the user's lines, if now is the time to `write` them.
-    pub fn take_due_lines(&mut self, pipeline: &mut Pipeline, urgency: Urgency) -> Vec<String> {
+    /// Makes the user's lines outgoing, if now is the time to `write` them. Returns whether it is.
+    pub fn take_due_lines(&mut self, pipeline: &mut Pipeline, urgency: Urgency) -> bool {
         if let Some(Err(error)) = self.worker.take_result() {
             log::verbose(&format!("cannot write to the user's stderr: {error}"));
         }
+        let begun = self.writer.begun_lines();
+        let is_busy = self.worker.is_busy();
+        let settled = if is_busy { self.outgoing.begun(begun) } else { self.outgoing.lines.len() };
+        self.log_lines(settled);
+        self.outgoing.lines_before = begun;
         self.retry_at = None;
-        if self.worker.is_busy() || !pipeline.sinks.user.has_lines() {
-            return Vec::new();
+        if is_busy || !pipeline.sinks.user.has_lines() {
+            return false;
         }
         self.retry_at = self.reason_to_wait(pipeline, urgency);
         if self.retry_at.is_some() {
-            return Vec::new();
+            return false;
         }
         self.waiting_since = None;
-        let mut lines = Vec::new();
-        while let Some(line) = pipeline.sinks.user.next_line() {
-            if line.fixed {
-                log::copy(&format!("error: {}", line.text));
-                lines.push(format!("{}{}\n", self.prefix.now(), line.text));
-            } else {
-                log::copy(line.public_text());
-                lines.push(line.text + "\n");
-            }
-        }
-        lines
+        self.outgoing.lines.extend(std::iter::from_fn(|| pipeline.sinks.user.next_line()));
+        self.lines_in_flight = self.outgoing.lines.len();
+        true
     }
 
     /// Returns when to ask again.
@@ -127,51 +134,30 @@ impl Stderr {
         must_wait.then(|| now + (waited / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
     }
 
-    pub fn write(&mut self, lines: Vec<String>) {
+    /// Call it when the checkpoint has the outgoing lines.
+    pub fn write(&mut self) {
         let Some(target) = self.target.clone() else { return };
+        let text = |line: &Line| {
+            let prefix = if line.fixed { self.prefix.now() } else { String::new() };
+            format!("{prefix}{}\n", line.text)
+        };
+        let lines: Vec<_> = self.outgoing.lines.iter().map(text).collect();
+        let writer = self.writer.clone();
         self.last_write = Some(Instant::now());
-        self.lines_in_flight = lines.len();
-        self.worker.start(move || write_lines(&target, &lines), WithoutThread::RunHere);
+        self.worker.start(move || writer.write(&target, &lines), WithoutThread::RunHere);
     }
-}
 
-/// It can block for ever.
-fn write_lines(target: &OwnedFd, lines: &[String]) -> io::Result<()> {
-    let mut file = open(target)?;
-    // Up to this size, a task's own output cannot land inside a write.
-    let mut piece = String::new();
-    for line in lines {
-        if piece.len() + line.len() > libc::PIPE_BUF {
-            write_all(&mut file, std::mem::take(&mut piece).as_bytes())?;
-        }
-        piece += line;
-    }
-    write_all(&mut file, piece.as_bytes())
-}
-
-/// A pipe or a terminal comes as a mere path, and is open only during a write.
-fn open(target: &OwnedFd) -> io::Result<File> {
-    if OFlag::from_bits_truncate(fcntl(target, FcntlArg::F_GETFL)?).contains(OFlag::O_PATH) {
-        let path = format!("/proc/self/fd/{}", target.as_raw_fd());
-        OpenOptions::new().write(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(path)
-    } else {
-        target.try_clone().map(File::from)
-    }
-}
-
-/// A descriptor that is shared with the task has whatever flags the task gave it.
-fn write_all(file: &mut File, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        match file.write(bytes) {
-            Ok(0) => return Err(ErrorKind::WriteZero.into()),
-            Ok(length) => bytes = &bytes[length..],
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
-            {
-                wait::until([(file.as_fd(), PollFlags::POLLOUT)], None);
-            }
-            Err(error) => return Err(error),
+    /// Copies outgoing lines to slurmd's log, and forgets them. A hook logs those that it writes itself.
+    fn log_lines(&mut self, count: usize) {
+        for line in self.outgoing.lines.drain(..count) {
+            let level = if line.fixed { "error: " } else { "" };
+            log::copy(&format!("{level}{}", line.public_text()));
         }
     }
-    Ok(())
+
+    /// Returns how many lines may not have arrived.
+    pub fn close(&mut self) -> usize {
+        self.log_lines(self.outgoing.lines.len());
+        self.busy_since().map_or(0, |_| self.lines_in_flight)
+    }
 }

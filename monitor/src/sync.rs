@@ -1,6 +1,7 @@
 //! A hook's sync request, from its arrival until it can be answered.
 //!
-//! Every limit here counts from the arrival, and is well within the hook's own patience.
+//! Every limit here counts from the arrival, and is well within the hook's own patience. Only a monitor
+//! that is too slow to begin its write lets that run out, so that the hook takes over and writes the lines.
 
 use crate::stderr::{Stderr, Urgency};
 use oomwatch::pipeline::{Pipeline, Reason};
@@ -13,6 +14,8 @@ const BRIEF_WRITE: Duration = Duration::from_millis(100);
 const DECIDE_LIMIT: Duration = Duration::from_millis(300);
 /// For the user's stderr, and for the record's file.
 const WRITE_LIMIT: Duration = Duration::from_millis(650);
+/// Nothing signals that the writer has begun.
+const WRITER_PAUSE: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
@@ -98,6 +101,8 @@ impl SyncRequest {
         } else if has_work && now < write_limit {
             let next = [Some(decide_limit).filter(|&limit| limit > now), last_chance];
             Status::Pending(next.into_iter().flatten().fold(write_limit, Instant::min))
+        } else if stderr.is_behind(pipeline) {
+            Status::Pending(now + WRITER_PAUSE)
         } else {
             Status::Done
         }

@@ -1,17 +1,21 @@
 //! How far the monitor has got, so that the hooks can go on from there if it dies.
 //!
-//! The monitor saves it before anything goes out. So no kill is reported twice.
+//! The monitor saves it before anything goes out. So no kill is reported twice. The user's lines stay in it
+//! until their write begins, so a monitor that is killed earlier loses none.
 
 use crate::protocol::{Wire, wire_struct};
 use crate::{attribution, sinks};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use oomreport::Line;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The file starts with the offset and the length of the latest checkpoint.
-const HEADER_BYTES: usize = 16;
+/// The file starts with the offset and the length of the latest checkpoint, and the count of begun lines.
+const HEADER_BYTES: usize = 24;
+const BEGUN_LINES_OFFSET: u64 = 16;
 
 #[derive(Debug, Default)]
 pub struct Checkpoint {
@@ -21,8 +25,44 @@ pub struct Checkpoint {
     pub listed: Vec<(u64, u32)>,
     pub attribution: attribution::Progress,
     pub sinks: sinks::Progress,
+    pub outgoing: Outgoing,
 }
-wire_struct!(Checkpoint { next_sequence, listed, attribution, sinks });
+wire_struct!(Checkpoint { next_sequence, listed, attribution, sinks, outgoing });
+
+/// The user's lines that have left their sink, and whose write may not have begun.
+#[derive(Clone, Debug, Default)]
+pub struct Outgoing {
+    pub lines_before: u64,
+    pub lines: Vec<Line>,
+}
+wire_struct!(Outgoing { lines_before, lines });
+
+impl Outgoing {
+    /// How many of these have begun, when `total` of the step's have.
+    pub fn begun(&self, total: u64) -> usize {
+        let begun = usize::try_from(total.saturating_sub(self.lines_before));
+        begun.unwrap_or(usize::MAX).min(self.lines.len())
+    }
+}
+
+/// Counts the user's lines whose write has begun. The thread that writes them keeps it.
+#[derive(Debug)]
+pub struct BegunLines {
+    file: File,
+    count: AtomicU64,
+}
+
+impl BegunLines {
+    pub fn count(&self) -> u64 {
+        self.count.load(Ordering::SeqCst)
+    }
+
+    pub fn set(&self, count: u64) {
+        // It cannot fail once a checkpoint is saved, since the header's page then exists.
+        let _ = self.file.write_all_at(&count.encode(), BEGUN_LINES_OFFSET);
+        self.count.store(count, Ordering::SeqCst);
+    }
+}
 
 /// A file in memory that both processes have open. Its pages are charged to the monitor.
 #[derive(Debug)]
@@ -48,14 +88,20 @@ impl CheckpointFile {
         Ok(())
     }
 
-    /// `None` if none was saved.
+    pub fn begun_lines(&self) -> io::Result<BegunLines> {
+        Ok(BegunLines { file: self.file.try_clone()?, count: AtomicU64::new(0) })
+    }
+
+    /// `None` if none was saved. Its outgoing lines are those whose write has not begun.
     pub fn load(&self) -> Option<Checkpoint> {
         let mut header = [0; HEADER_BYTES];
         self.file.read_exact_at(&mut header, 0).ok()?;
-        let (start, length) = <(u64, u64)>::decode(&header)?;
+        let ((start, length), begun) = <((u64, u64), u64)>::decode(&header)?;
         let mut bytes = vec![0; length.min(self.file.metadata().ok()?.len()).try_into().ok()?];
         self.file.read_exact_at(&mut bytes, start).ok()?;
-        Checkpoint::decode(&bytes)
+        let mut checkpoint = Checkpoint::decode(&bytes)?;
+        checkpoint.outgoing.lines.drain(..checkpoint.outgoing.begun(begun));
+        Some(checkpoint)
     }
 }
 
@@ -68,5 +114,23 @@ impl From<OwnedFd> for CheckpointFile {
 impl AsFd for CheckpointFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_lines_whose_write_has_not_begun_are_loaded() {
+        let mut file = CheckpointFile::create().unwrap();
+        let lines = ["a", "b", "c"].map(|text| Line::restore(text.into(), false)).into();
+        let outgoing = Outgoing { lines_before: 5, lines };
+        file.save(&Checkpoint { outgoing, ..Checkpoint::default() }).unwrap();
+        for (begun, left) in [(5, "abc"), (7, "c"), (8, ""), (20, "")] {
+            file.begun_lines().unwrap().set(begun);
+            let lines = file.load().unwrap().outgoing.lines;
+            assert_eq!(lines.iter().map(|line| line.text.as_str()).collect::<String>(), left);
+        }
     }
 }

@@ -156,6 +156,34 @@ fn a_panic_or_a_missing_thread_loses_as_little_as_it_can() {
 }
 
 #[test]
+#[cfg_attr(not(debug_assertions), ignore = "a release build has no faults to ask for")]
+fn the_hooks_write_what_a_late_writer_has_not_begun() {
+    for (contain, is_killed) in [(0, false), (0, true), (1, false), (1, true)] {
+        let node = Node::new();
+        let mut stepd = Stepd::new(&node);
+        stepd.order(&format!("set CONTAIN {contain}"));
+        let stepd = stepd.launch("", 2);
+        let has_writer = || {
+            let names = crate::stepd::threads(stepd.await_monitor(), "comm");
+            names.iter().any(|name| name.trim() == "oom-stderr")
+        };
+        node.kill(0, 71);
+        stepd.hears("Ask for more");
+        wait_until("the first writer to end", || !has_writer());
+        node.write("/run/oom-detect-fault", "late-writer");
+        node.kill(1, 72);
+        wait_until("the second writer", has_writer);
+        if is_killed {
+            stepd.signal_monitor(nix::sys::signal::Signal::SIGKILL);
+        }
+        let outcome = stepd.finish();
+        assert_eq!((outcome.victims().as_str(), outcome.told()), ("0/71/child 1/72/child", 2));
+        assert_eq!(outcome.says("pid 72").stderr.matches("Ask for more").count(), 1);
+        assert!(!node.read("slurmd.log").contains("were dropped"));
+    }
+}
+
+#[test]
 fn the_user_is_not_told_while_the_job_is_full_but_the_record_is() {
     let node = Node::new();
     node.fill_the_job();

@@ -9,7 +9,7 @@ mod sampling;
 use crate::alerts::Alerts;
 use crate::attribution::{Attribution, Finding, Identity, Observations, Scan};
 use crate::cgroups::{Headroom, StepCgroups};
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, Outgoing};
 use crate::config::Config;
 use crate::context::Context;
 use crate::enrich::{Details, Enricher};
@@ -303,6 +303,7 @@ impl Pipeline {
             listed: listed.map(|(&line, &count)| (line, count)).collect(),
             attribution: self.attribution.progress(),
             sinks: self.sinks.progress(),
+            outgoing: Outgoing::default(),
         }
     }
 
@@ -316,5 +317,6 @@ impl Pipeline {
         }
         self.attribution.resume(checkpoint.attribution, Instant::now());
         self.sinks.resume(checkpoint.sinks);
+        self.sinks.user.put_back(checkpoint.outgoing.lines);
     }
 }

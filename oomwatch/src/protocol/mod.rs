@@ -12,7 +12,7 @@ use crate::step::{Event, Step};
 
 /// A monitor serves only a plugin that passes it this same text.
 /// Raise the last number with every change to a message or to the checkpoint.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol4");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol5");
 
 /// The monitor's file, which the plugin looks for beside its own.
 pub const MONITOR_NAME: &str = "oom-detect-monitor";

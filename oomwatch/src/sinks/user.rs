@@ -78,6 +78,11 @@ impl UserReport {
         }
     }
 
+    /// For lines that were taken, and not written.
+    pub(crate) fn put_back(&mut self, lines: Vec<Line>) {
+        lines.into_iter().rev().for_each(|line| self.lines.push_front(line));
+    }
+
     pub fn has_lines(&self) -> bool {
         !self.lines.is_empty()
     }

@@ -103,6 +103,16 @@ scene!(
 );
 
 scene!(
+    a_writer_that_gets_no_processor,
+    "PLUGIN=/opt/guest/debug/oom-detect.so; plugin; undo rm /run/oom-detect-fault
+     echo late-writer >/run/oom-detect-fault; srun --mem=60 sh -c 'sleep 1; exec hog 400'",
+    |run| {
+        run.names_tasks(&[0]).logs("the monitor does not answer");
+        assert_eq!(run.slurmd.matches("terminated by OOM killer").count(), 1);
+    }
+);
+
+scene!(
     a_panic_anywhere_and_a_thread_that_cannot_start,
     seconds = 300,
     "PLUGIN=/opt/guest/debug/oom-detect.so; undo rm /run/oom-detect-fault
