@@ -45,7 +45,9 @@ impl Writer {
         while !lines.is_empty() {
             let (piece, rest) = lines.split_at(lines_in_a_piece(lines));
             let text = piece.concat();
-            self.begun.set(self.begun.count() + piece.len() as u64);
+            let begun = self.begun.count() + piece.len() as u64;
+            // Nothing that takes time may come between these and the write.
+            self.begun.set(begun);
             self.is_writing.store(true, Ordering::SeqCst);
             let written = write_all(&mut file, text.as_bytes());
             self.is_writing.store(false, Ordering::SeqCst);

@@ -6,16 +6,18 @@
 use crate::protocol::{Wire, wire_struct};
 use crate::{attribution, sinks};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 use oomreport::Line;
 use std::fs::File;
 use std::io;
+use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The file starts with the offset and the length of the latest checkpoint, and the count of begun lines.
 const HEADER_BYTES: usize = 24;
-const BEGUN_LINES_OFFSET: u64 = 16;
+const BEGUN_LINES_OFFSET: usize = 16;
 
 #[derive(Debug, Default)]
 pub struct Checkpoint {
@@ -46,21 +48,19 @@ impl Outgoing {
 }
 
 /// Counts the user's lines whose write has begun. The thread that writes them keeps it.
+///
+/// It is mapped from the file, because a thread can lose the processor in any system call. One that is
+/// killed between its count and its write loses those lines.
 #[derive(Debug)]
-pub struct BegunLines {
-    file: File,
-    count: AtomicU64,
-}
+pub struct BegunLines(&'static AtomicU64);
 
 impl BegunLines {
     pub fn count(&self) -> u64 {
-        self.count.load(Ordering::SeqCst)
+        u64::from_le(self.0.load(Ordering::SeqCst))
     }
 
     pub fn set(&self, count: u64) {
-        // It cannot fail once a checkpoint is saved, since the header's page then exists.
-        let _ = self.file.write_all_at(&count.encode(), BEGUN_LINES_OFFSET);
-        self.count.store(count, Ordering::SeqCst);
+        self.0.store(count.to_le(), Ordering::SeqCst);
     }
 }
 
@@ -88,8 +88,18 @@ impl CheckpointFile {
         Ok(())
     }
 
+    #[allow(unsafe_code)]
     pub fn begun_lines(&self) -> io::Result<BegunLines> {
-        Ok(BegunLines { file: self.file.try_clone()?, count: AtomicU64::new(0) })
+        const LENGTH: NonZeroUsize = NonZeroUsize::new(HEADER_BYTES).unwrap();
+        self.file.set_len(self.latest.end.max(HEADER_BYTES as u64))?;
+        let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
+        // SAFETY: the mapping is new and never unmapped, and the file never gets shorter than its header.
+        // The count is aligned, and nothing else writes it.
+        let count = unsafe {
+            let header = mmap(None, LENGTH, access, MapFlags::MAP_SHARED, &self.file, 0)?;
+            AtomicU64::from_ptr(header.byte_add(BEGUN_LINES_OFFSET).cast().as_ptr())
+        };
+        Ok(BegunLines(count))
     }
 
     /// `None` if none was saved. Its outgoing lines are those whose write has not begun.
@@ -124,11 +134,13 @@ mod tests {
     #[test]
     fn only_the_lines_whose_write_has_not_begun_are_loaded() {
         let mut file = CheckpointFile::create().unwrap();
+        let count = file.begun_lines().unwrap();
+        assert!(file.load().is_none());
         let lines = ["a", "b", "c"].map(|text| Line::restore(text.into(), false)).into();
         let outgoing = Outgoing { lines_before: 5, lines };
         file.save(&Checkpoint { outgoing, ..Checkpoint::default() }).unwrap();
         for (begun, left) in [(5, "abc"), (7, "c"), (8, ""), (20, "")] {
-            file.begun_lines().unwrap().set(begun);
+            count.set(begun);
             let lines = file.load().unwrap().outgoing.lines;
             assert_eq!(lines.iter().map(|line| line.text.as_str()).collect::<String>(), left);
         }

@@ -47,7 +47,7 @@ pub fn take_transcript() -> String {
 
 fn transcript(files: &Files) -> String {
     let part = |name: &str, is_shown: fn(&&str) -> bool| {
-        let lines: Vec<_> = files[name].lines().filter(is_shown).take(150).collect();
+        let lines: Vec<_> = files[name].lines().filter(is_shown).take(1000).collect();
         format!("--- {name}\n{}\n", lines.join("\n"))
     };
     let whole = ["status", "trouble", "stdout", "stderr", "roll", "record", "slurmd"];
