@@ -34,6 +34,7 @@ fn host<'a>(node: &'a Node, plugin: &Path) -> Stepd<'a> {
 /// One step in a fresh process: the time in init, that in exit, and that per task in the other hooks.
 fn step(node: &Node, plugin: &Path, tasks: u32) -> [Duration; 3] {
     let mut stepd = host(node, plugin);
+    stepd.order(&format!("set TASKS {tasks}"));
     let init = stepd.init(ARGUMENTS);
     let per_task =
         ((0..tasks).map(|task| stepd.fork(task)).sum::<Duration>() + stepd.reap_all()) / tasks;

@@ -53,9 +53,11 @@ unsafe extern "C" fn slurm_spank_task_init(
     _: c_int,
     _: *const *const c_char,
 ) -> c_int {
-    // SAFETY: Slurm passed the handle to this hook.
-    let spank = unsafe { Spank::new(handle) };
-    survive(|| _ = retried_job::correct_memory_per_gpu(&spank));
+    if options::asks_for_retry() {
+        // SAFETY: Slurm passed the handle to this hook.
+        let spank = unsafe { Spank::new(handle) };
+        survive(|| _ = retried_job::correct_memory_per_gpu(&spank));
+    }
     0
 }
 

@@ -6,8 +6,10 @@ use oomwatch::options::{self, Action, Options, Warning};
 use oomwatch::threads::{survive, try_lock};
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 static OPTIONS: Mutex<Options> = Mutex::new(Options { warning: None, action: None, retries: 0 });
+static ASKS_FOR_RETRY: AtomicBool = AtomicBool::new(false);
 
 pub fn register(spank: &Spank) {
     spank.register_option(
@@ -34,6 +36,11 @@ pub fn given() -> Options {
     try_lock(&OPTIONS).map_or(Options::default(), |options| *options)
 }
 
+/// For a forked task. It takes no lock, whose write would make the kernel copy a page.
+pub fn asks_for_retry() -> bool {
+    ASKS_FOR_RETRY.load(Ordering::Relaxed)
+}
+
 unsafe extern "C" fn on_warn(_: c_int, value: *const c_char, is_remote: c_int) -> c_int {
     let set = |options: &mut Options, value: &[u8]| {
         Warning::parse(value).map(|it| options.warning = Some(it)).ok_or(Warning::FORM)
@@ -53,6 +60,7 @@ unsafe extern "C" fn on_action(_: c_int, value: *const c_char, is_remote: c_int)
 unsafe extern "C" fn on_retry(_: c_int, value: *const c_char, is_remote: c_int) -> c_int {
     let set = |options: &mut Options, value: &[u8]| {
         options.retries = options::retries(value).ok_or(options::RETRY_FORM)?;
+        ASKS_FOR_RETRY.store(options.retries > 0, Ordering::Relaxed);
         if is_remote == 0 && options.retries > 0 {
             prepare_a_retry();
         }

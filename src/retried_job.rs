@@ -1,13 +1,12 @@
 //! Corrects the environment of a job that `--oom-retry` has given more memory.
 
 use crate::items::BATCH_STEP;
-use crate::options;
 use crate::slurm::Spank;
 use std::ffi::CString;
 
 /// Slurm keeps `SLURM_MEM_PER_GPU` as it was at submission. Each srun would take that old size as its limit.
 pub fn correct_memory_per_gpu(spank: &Spank) -> Option<()> {
-    if options::given().retries == 0 || spank.step_id()? != BATCH_STEP {
+    if spank.step_id()? != BATCH_STEP {
         return None;
     }
     let number = |name| spank.job_variable(name)?.parse::<u64>().ok();

@@ -9,7 +9,7 @@ use nix::poll::PollFlags;
 use oomwatch::checkpoint::{Checkpoint, CheckpointFile};
 use oomwatch::config::Config;
 use oomwatch::pipeline::Pipeline;
-use oomwatch::protocol::{Channel, FromMonitor, Received, SyncKind, ToMonitor};
+use oomwatch::protocol::{Channel, Doorbell, FromMonitor, Received, SyncKind, ToMonitor};
 use oomwatch::sinks::Devices;
 use oomwatch::sources::kmsg::Position;
 use oomwatch::step::{Event, Step};
@@ -24,9 +24,14 @@ use std::time::{Duration, Instant};
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 /// A stop waits so long for a stderr that nobody reads, before it goes on to the step's other nodes.
 const REPORT_PATIENCE: Duration = Duration::from_secs(2);
+/// Tasks start and end in bursts. So after such an event, only the doorbell wakes the monitor for
+/// the next messages. Every scan still reads them first.
+const BURST_PAUSE: Duration = Duration::from_millis(100);
 
 struct Monitor<'a> {
     channel: &'a Channel,
+    doorbell: Doorbell,
+    last_task_event: Option<Instant>,
     buffer: Vec<u8>,
     is_orphaned: bool,
     step: Step,
@@ -73,13 +78,16 @@ impl<'a> Monitor<'a> {
             return Err(io::Error::other("the plugin has sent no start"));
         };
         let mut descriptors = descriptors.into_iter();
-        let checkpoint =
-            CheckpointFile::from(descriptors.next().ok_or(io::ErrorKind::InvalidData)?);
+        let mut required = || descriptors.next().ok_or(io::ErrorKind::InvalidData);
+        let checkpoint = CheckpointFile::from(required()?);
+        let doorbell = Doorbell::from(required()?);
         let begun = checkpoint.begun_lines()?;
         let log = descriptors.next().map(Position::handed_over);
         let (config, _) = Config::parse(arguments.iter().map(Vec::as_slice), &step.node);
         Ok(Self {
             channel,
+            doorbell,
+            last_task_event: None,
             buffer,
             is_orphaned: false,
             slurm_version,
@@ -102,17 +110,20 @@ impl<'a> Monitor<'a> {
     fn wait(&self) -> bool {
         let sinks = &self.pipeline.sinks;
         let (source, source_deadline) = self.wakeups.interest(&self.pipeline);
-        let events = if self.answer.is_some() { PollFlags::POLLOUT } else { PollFlags::empty() };
-        let channel = (self.channel.as_fd(), events | PollFlags::POLLIN);
+        let pause_end =
+            self.last_task_event.map(|time| time + BURST_PAUSE).filter(|&end| end > Instant::now());
+        let mut events = PollFlags::empty();
+        events.set(PollFlags::POLLIN, pause_end.is_none());
+        events.set(PollFlags::POLLOUT, self.answer.is_some());
         let readable = [
             self.stderr.busy_signal(),
             self.retry_notice.busy_signal(),
             sinks.recorder.as_ref().and_then(|recorder| recorder.busy_signal()),
             sinks.devices.as_ref().and_then(Devices::socket),
         ];
-        let interests = source
-            .into_iter()
-            .chain((!self.is_orphaned).then_some(channel))
+        let interests = std::iter::once((self.doorbell.as_fd(), PollFlags::POLLIN))
+            .chain(source)
+            .chain((!self.is_orphaned).then_some((self.channel.as_fd(), events)))
             .chain(readable.into_iter().flatten().map(|fd| (fd, PollFlags::POLLIN)));
         let deadlines = [
             source_deadline,
@@ -122,8 +133,13 @@ impl<'a> Monitor<'a> {
             self.stderr.deadline(),
             self.request_deadline,
             self.stop_deadline,
+            pause_end,
         ];
-        wait::until(interests, deadlines.into_iter().flatten().min()).has(0) && source.is_some()
+        let ready = wait::until(interests, deadlines.into_iter().flatten().min());
+        if ready.has(0) {
+            self.doorbell.reset();
+        }
+        ready.has(1) && source.is_some()
     }
 
     fn receive(&mut self) -> io::Result<()> {
@@ -151,6 +167,9 @@ impl<'a> Monitor<'a> {
                 descriptors.into_iter().for_each(|it| self.stderr.set_target(it))
             }
             ToMonitor::Event { event } => {
+                if matches!(event, Event::TaskStarted { .. } | Event::TaskEnded { .. }) {
+                    self.last_task_event = Some(Instant::now());
+                }
                 if let Event::Cgroups { hierarchy, step, .. } = &event {
                     let node = &self.step.node;
                     self.stderr.prefix = Prefix::new(self.slurm_version, node, Some(&step.cgroup));

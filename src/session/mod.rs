@@ -23,6 +23,8 @@ use std::sync::Mutex;
 
 /// Before it, sacctmgr cannot store the note, and the hooks are not told the node's name.
 const EPILOG_FROM: u32 = 22 << 16 | 5 << 8;
+/// From so many tasks on, one look at the mount options costs less than a read of each task's counter.
+const MANY_TASKS: u32 = 16;
 
 /// Hooks run one at a time. If one finds this locked, another was killed, and the monitor goes on alone.
 static SESSION: Mutex<Option<Session>> = Mutex::new(None);
@@ -31,6 +33,8 @@ struct Session {
     step: Step,
     reporter: Reporter,
     hierarchy: Option<Hierarchy>,
+    /// The step's counter has shown that none of its cgroups had a kill before the launch.
+    counters_start_at_zero: bool,
     running_pids: BTreeSet<u32>,
     has_seen_a_task: bool,
 }
@@ -57,6 +61,7 @@ pub fn init(spank: &Spank, mut arguments: Vec<Vec<u8>>) {
         reporter: Reporter::start(config, arguments, &step),
         step,
         hierarchy: None,
+        counters_start_at_zero: false,
         running_pids: BTreeSet::new(),
         has_seen_a_task: false,
     });
@@ -80,6 +85,9 @@ pub fn task_post_fork(spank: &Spank) {
         let counter = session.counter_of(pid);
         session.running_pids.insert(pid);
         session.reporter.post(Event::TaskStarted { id, pid, counter });
+        if session.running_pids.len() == session.step.task_count as usize {
+            session.reporter.after_the_launch();
+        }
     }
 }
 
@@ -144,16 +152,19 @@ impl Session {
     fn counter_of(&mut self, process: impl Display) -> Option<Counter> {
         let (version, leaf) = cgroups::of_process(process).ok()?;
         let step = self.step.cgroup_in(&leaf)?;
-        let counter = |hierarchy: &Hierarchy, cgroup: &[u8]| Counter {
-            cgroup: cgroup.into(),
-            start: hierarchy.kills(cgroup).unwrap_or(0),
-        };
         if self.hierarchy.is_none() {
             let hierarchy = Hierarchy::find(version, step);
-            let step = counter(&hierarchy, step);
+            let kills = hierarchy.kills(step).ok();
+            self.counters_start_at_zero = kills == Some(0)
+                && self.step.task_count >= MANY_TASKS
+                && hierarchy.counts_descendants(step);
+            let step = Counter { cgroup: step.into(), start: kills.unwrap_or(0) };
             self.hierarchy = Some(hierarchy.clone());
             self.reporter.post(Event::Cgroups { hierarchy, step, leaf: leaf.clone() });
         }
-        self.hierarchy.as_ref().map(|hierarchy| counter(hierarchy, &leaf))
+        let hierarchy = self.hierarchy.as_ref()?;
+        let start =
+            if self.counters_start_at_zero { 0 } else { hierarchy.kills(&leaf).unwrap_or(0) };
+        Some(Counter { cgroup: leaf, start })
     }
 }

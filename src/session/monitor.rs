@@ -8,7 +8,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use oomwatch::checkpoint::{Checkpoint, CheckpointFile};
 use oomwatch::log::MAX_TEXT_BYTES;
-use oomwatch::protocol::{Channel, FromMonitor, Received, SyncKind, ToMonitor, VERSION};
+use oomwatch::protocol::{Channel, Doorbell, FromMonitor, Received, SyncKind, ToMonitor, VERSION};
 use oomwatch::sources::kmsg::Position;
 use oomwatch::step::{Event, Step};
 use oomwatch::wait;
@@ -50,6 +50,7 @@ impl std::fmt::Display for Failure {
 
 pub struct Monitor {
     channel: Channel,
+    doorbell: Doorbell,
     checkpoint: CheckpointFile,
     /// The pid of its first stage, and the process group of both. While the socket is open, one of them
     /// lives, and so the kernel gives this number to no other process.
@@ -68,7 +69,8 @@ impl Monitor {
     ) -> io::Result<Self> {
         let (channel, other_end) = Channel::pair()?;
         let checkpoint = CheckpointFile::create()?;
-        let mut descriptors = vec![checkpoint.as_fd()];
+        let doorbell = Doorbell::create()?;
+        let mut descriptors = vec![checkpoint.as_fd(), doorbell.as_fd()];
         descriptors.extend(log.as_ref().map(|log| log.file.as_fd()));
         let start =
             ToMonitor::Start { arguments, step: step.clone(), slurm_version: SLURM_VERSION };
@@ -82,13 +84,23 @@ impl Monitor {
             .process_group(0)
             .spawn()?;
         let group = Pid::from_raw(first_stage.id().cast_signed());
-        Ok(Self { channel, checkpoint, group, requests: 0, answered: 0 })
+        Ok(Self { channel, doorbell, checkpoint, group, requests: 0, answered: 0 })
     }
 
     pub fn post(&mut self, event: Event) -> Result<(), Failure> {
         let is_exit = matches!(event, Event::TaskEnded { .. });
         self.send(&ToMonitor::Event { event }, &[])?;
         if is_exit { self.receive() } else { Ok(()) }
+    }
+
+    pub fn after_the_launch(&self) {
+        self.doorbell.ring();
+        self.reap_first_stage();
+    }
+
+    /// If slurmstepd reaps a child that is no task, it sleeps for 100 ms before it looks at its tasks.
+    fn reap_first_stage(&self) {
+        let _ = waitpid(self.group, Some(WaitPidFlag::WNOHANG));
     }
 
     /// Slurm waits until nobody has its pipe or terminal open for writing. So the monitor gets those as
@@ -119,6 +131,7 @@ impl Monitor {
         let limit = Instant::now() + patience;
         self.requests += 1;
         self.send(&ToMonitor::Sync { number: self.requests, kind }, &[])?;
+        self.doorbell.ring();
         while !self.has_answered() && Instant::now() < limit {
             wait::until([(self.channel.as_fd(), PollFlags::POLLIN)], Some(limit));
             match self.receive() {
@@ -133,8 +146,7 @@ impl Monitor {
             return Err(Failure::Silent);
         }
         if kind != SyncKind::Stop {
-            // Usually slurmstepd has reaped it, or will.
-            let _ = waitpid(self.group, Some(WaitPidFlag::WNOHANG));
+            self.reap_first_stage();
         }
         Ok(())
     }
@@ -145,6 +157,7 @@ impl Monitor {
             match self.channel.send(message, descriptors) {
                 Ok(()) => return Ok(()),
                 Err(Errno::EAGAIN | Errno::EINTR) if Instant::now() < limit => {
+                    self.doorbell.ring();
                     wait::until([(self.channel.as_fd(), PollFlags::POLLOUT)], Some(limit));
                 }
                 Err(Errno::EAGAIN | Errno::EINTR) => return Err(Failure::Silent),

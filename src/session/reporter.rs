@@ -50,6 +50,10 @@ impl Reporter {
         self.with_monitor(Monitor::hand_over_stderr);
     }
 
+    pub fn after_the_launch(&self) {
+        self.monitor.iter().for_each(Monitor::after_the_launch);
+    }
+
     /// Without a monitor, nothing else would reach the user before a task's exit.
     pub fn write_early_lines(&mut self) {
         self.standalone.write_lines(Instant::now());

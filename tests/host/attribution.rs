@@ -100,9 +100,29 @@ fn a_cgroup_that_is_not_the_steps_is_never_counted() {
 
 #[test]
 fn kills_from_before_the_step_are_not_its_own() {
+    for tasks in [4, 64] {
+        for node in [Node::new(), Node::v1()] {
+            node.raise(&node.task_cgroup(1), 3);
+            assert_eq!(Stepd::new(&node).launch("", tasks).finish().stderr, "");
+        }
+    }
+}
+
+#[test]
+fn nor_are_they_where_the_steps_counter_leaves_out_its_tasks() {
     let node = Node::new();
+    node.place(pid(1), &node.task_cgroup(1));
     node.raise(&node.task_cgroup(1), 3);
-    assert_eq!(Stepd::start(&node, "").finish().stderr, "");
+    node.set(&format!("{JOB}/step_0"), "memory.events", "oom_kill 0");
+    node.write(
+        "/proc/self/mountinfo",
+        "30 24 0:26 / /sys/fs/cgroup rw - cgroup2 none rw,memory_localevents\n",
+    );
+    let mut stepd = Stepd::new(&node);
+    stepd.order("set TASKS 64");
+    stepd.init("");
+    stepd.fork(1);
+    assert_eq!(stepd.finish().stderr, "");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod devices;
 mod failed_reads;
 mod faults;
 mod handover;
+mod launch;
 mod library;
 mod node;
 mod oomkilled;

@@ -166,6 +166,17 @@ impl<'a> Stepd<'a> {
         threads(self.process.id(), file)
     }
 
+    /// The host's real children, also those that have ended and are not yet reaped.
+    pub fn children(&self) -> Vec<u32> {
+        let parent = format!("\nPPid:\t{}\n", self.process.id());
+        let is_child = |pid: &u32| {
+            std::fs::read_to_string(format!("/proc/{pid}/status"))
+                .is_ok_and(|it| it.contains(&parent))
+        };
+        let names = std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
+        names.filter_map(|name| name.to_str()?.parse().ok()).filter(is_child).collect()
+    }
+
     /// Waits, without any hook, until the user has this text.
     pub fn hears(&self, text: &str) {
         wait_until(text, || self.node.read("stderr").contains(text));

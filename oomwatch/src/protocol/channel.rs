@@ -59,7 +59,7 @@ impl Channel {
 
     #[allow(unsafe_code)]
     fn read(&self, buffer: &mut [u8]) -> nix::Result<(usize, Vec<OwnedFd>)> {
-        let mut control = nix::cmsg_space!([RawFd; 2]);
+        let mut control = nix::cmsg_space!([RawFd; 3]);
         let mut buffers = [IoSliceMut::new(buffer)];
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
         let message = recvmsg::<()>(self.0.as_raw_fd(), &mut buffers, Some(&mut control), flags)?;

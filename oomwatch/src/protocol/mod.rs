@@ -1,9 +1,11 @@
 //! What the hooks and the monitor say to each other.
 
 mod channel;
+mod doorbell;
 mod wire;
 
 pub use channel::{Channel, Received};
+pub use doorbell::Doorbell;
 pub use wire::Wire;
 pub(crate) use wire::{wire_enum, wire_struct};
 
@@ -12,14 +14,14 @@ use crate::step::{Event, Step};
 
 /// A monitor serves only a plugin that passes it this same text.
 /// Raise the last number with every change to a message or to the checkpoint.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol5");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol6");
 
 /// The monitor's file, which the plugin looks for beside its own.
 pub const MONITOR_NAME: &str = "oom-detect-monitor";
 
 #[derive(Debug)]
 pub enum ToMonitor {
-    /// The first message. It carries the checkpoint's descriptor, and then that of the kernel's log.
+    /// The first message. It carries the descriptors of the checkpoint, the doorbell and the kernel's log.
     Start {
         arguments: Vec<Vec<u8>>,
         step: Step,
