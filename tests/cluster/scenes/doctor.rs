@@ -6,7 +6,8 @@ use serde_json::Value;
 
 const EVERYTHING: &str = "at_once cause children command pid task";
 
-/// Task 1 loses a child, runs on, and then dies itself. A task that polled could be a second victim.
+/// Task 1 loses a child, runs on, and then dies itself. Task 0 sleeps until that memory is free:
+/// a task that runs while a victim is still dying can become a second victim.
 fn script(configuration: &str) -> String {
     format!(
         r#"install_package; install -m 666 /dev/null list; {configuration}
@@ -16,7 +17,8 @@ fn script(configuration: &str) -> String {
             echo 77 $$ 20480 10240 hog >>list; exec hog 400' &
         await test -s pid; if [[ $BY_HAND ]]; then limit $(<pid) 60M; fi; : >begin; await test -e died
         if timeout 6 sh -c 'until grep -q "OOM killer" /scene/stderr; do sleep 0.2; done'; then echo heard at once; fi
-        echo >end1; await eval '(($(grep -c "Killed process" /scene/kmsg) > 1))'; : >end0; wait"#
+        echo >end1; await eval '(($(grep -c "Killed process" /scene/kmsg) > 1))'
+        await test ! -e /proc/$(grep -oP 'Killed process \K\d+' /scene/kmsg | tail -n1); : >end0; wait"#
     )
 }
 
