@@ -15,15 +15,19 @@ scene!(
     |run| run.names_tasks(&[0]).first("role", "task")
 );
 
-// As in `classic::storm`, a ballast and turns make the kills pass the kernel's rate limit.
+// As in `classic::storm`, a ballast and turns make the kills pass the kernel's rate limit,
+// and more jobs follow if a storm loses its parent.
 scene!(
     two_jobs_of_one_user_storm_together,
+    seconds = 300,
     "plugin max_reports=100
      storm() { srun -J $1 -n2 --mem=20 bash -c 'flock turn-$0 fallocate -l 16M /dev/shm/$0
-         touch $0; until [[ -e a && -e b ]]; do sleep 0.1; done
-         hog-storm 12; flock -F turn-$0 hog-storm 8; echo job $SLURM_JOB_ID' $1; }
-     storm b >/dev/null 2>&1 &
-     storm a; wait",
+         echo job $SLURM_JOB_ID; touch $0; until [[ -e a && -e b ]]; do sleep 0.1; done
+         hog-storm 12; flock -F turn-$0 hog-storm 8; exit' $1; }
+     until has_killed 80; do
+         storm b >/dev/null 2>&1 &
+         storm a; wait; rm {.,/dev/shm}/{a,b}
+     done",
     |run| {
         assert!(
             run.victims.len() >= 80 && run.victims.iter().any(|victim| victim.cgroup.is_none())

@@ -111,11 +111,16 @@ scene!(node, seconds = 400, "srun --mem=8000 hog 2000", |run| {
 
 // The kernel drops details only above ten kills in 5 s. To pass that on a slow machine,
 // a ballast leaves each victim little to fill, and the tasks end by taking turns.
+// A storm is cut short if the kernel takes its parent, so more jobs may follow. All their kills are checked.
 scene!(
     storm,
+    seconds = 300,
     "plugin max_reports=100
-     srun -n4 --mem=24 sh -c 'flock turn fallocate -l 16M /dev/shm/ballast
-         hog-storm 8; exec flock -F turn hog-storm 8'",
+     until has_killed 64; do
+         srun -n4 --mem=24 sh -c 'flock turn fallocate -l 16M /dev/shm/ballast
+             hog-storm 8; exec flock -F turn hog-storm 8'
+         rm /dev/shm/ballast
+     done",
     |run| {
         assert!(
             run.victims.len() >= 64 && run.victims.iter().any(|victim| victim.cgroup.is_none())
