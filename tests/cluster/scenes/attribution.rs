@@ -8,12 +8,9 @@ scene!(
     |run| run.names_tasks(&[1]).first("role", "child")
 );
 
-scene!(
-    a_task_whose_main_thread_has_ended_is_still_the_task,
-    "sleep 5 # The kernel's rate limit would drop the line that names the process.
-     srun --mem=100 hog 400 0 3",
-    |run| run.names_tasks(&[0]).first("role", "task")
-);
+scene!(a_task_whose_main_thread_has_ended_is_still_the_task, "srun --mem=100 hog 400 0 3", |run| {
+    run.names_tasks(&[0]).first("role", "task")
+});
 
 // As in `classic::storm`, a ballast and turns make the kills pass the kernel's rate limit,
 // and more jobs follow if a storm loses its parent.
@@ -102,13 +99,9 @@ scene!(
     }
 );
 
-scene!(
-    a_numa_node_runs_out,
-    seconds = 300,
-    "sleep 5 # The kernel's rate limit would drop the line that names the cause.
-     srun --mem=600 numactl --membind=1 hog 400",
-    |run| run.names_tasks(&[0]).first("cause", "numa").says("NUMA memory nodes (1)").lacks("--mem")
-);
+scene!(a_numa_node_runs_out, seconds = 300, "srun --mem=600 numactl --membind=1 hog 400", |run| {
+    run.names_tasks(&[0]).first("cause", "numa").says("NUMA memory nodes (1)").lacks("--mem")
+});
 
 scene!(
     oom_kill_step_takes_the_others_along,
