@@ -38,9 +38,8 @@ pub(crate) fn describe(victim: &Victim) -> String {
     });
     let step =
         job_name(record).zip(record.step.as_ref()).map(|(job, step)| format!("step {job}.{step}"));
-    let is_slurmstepd = record.uid == Some(0) && record.comm.as_deref() == Some("slurmstepd");
     let mut text = match (task, record.role, step) {
-        (None, _, Some(step)) if is_slurmstepd => format!(
+        (None, _, Some(step)) if record.is_slurmstepd() => format!(
             "{who} was slurmstepd, the part of Slurm that runs {step}. \
              If the job hangs now, cancel it with scancel."
         ),

@@ -104,6 +104,10 @@ worded! {
 }
 
 impl Record {
+    pub(crate) fn is_slurmstepd(&self) -> bool {
+        self.uid == Some(0) && self.comm.as_deref() == Some("slurmstepd")
+    }
+
     /// What the kernel's log alone says. The caller knows the clock, and so adds the time.
     pub fn from_kill(kill: &Kill<'_>) -> Self {
         let shown = |raw| Printable::new(raw).to_string();

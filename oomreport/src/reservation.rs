@@ -41,10 +41,11 @@ impl Reservation {
         all
     }
 
-    /// From the kernel's figures alone. A JVM always reserves far more than it uses.
+    /// From the kernel's figures alone. A JVM and slurmstepd always reserve far more than they use.
     pub(crate) fn by_address_space(victim: &Victim) -> Option<Self> {
         let record = &victim.record;
         let unfilled_kb = record.total_vm_kb?.checked_sub(record.rss_kb?)?;
-        (record.comm.as_deref() != Some("java")).then(|| Self::around(victim, unfilled_kb, false))
+        let is_idle_space = record.comm.as_deref() == Some("java") || record.is_slurmstepd();
+        (!is_idle_space).then(|| Self::around(victim, unfilled_kb, false))
     }
 }

@@ -24,15 +24,19 @@ fn victim(constraint: &str, middle: &str, rss_kb: u64) -> Victim {
          {reason} of memory: Killed process 4242 (python3) total-vm:80000000kB, anon-rss:{rss_kb}kB, file-rss:0kB, \
          shmem-rss:0kB, UID:1000 pgtables:1kB oom_score_adj:0\n"
     );
+    let mut victim = victim_in(&log);
+    (victim.record.node, victim.record.role) = (Some("node17".into()), Some(Role::Child));
+    victim
+}
+
+fn victim_in(log: &str) -> Victim {
     let mut found = None;
     Reader::new().feed(log.as_bytes(), |event| {
         if let Event::Kill(kill) = event {
             found = Some(Victim::from_kill(kill));
         }
     });
-    let mut victim = found.unwrap();
-    (victim.record.node, victim.record.role) = (Some("node17".into()), Some(Role::Child));
-    victim
+    found.unwrap()
 }
 
 /// The victim's row, and others of `(name, uid, kB)`.
@@ -366,6 +370,17 @@ fn slurmstepd_is_named_for_what_it_is() {
     victim.record.comm = Some("slurmstepd".into());
     (victim.record.uid, victim.record.task) = (Some(0), None);
     assert!(told(&[victim]).contains("was slurmstepd, the part of Slurm that runs step 4711.0. "));
+}
+
+#[test]
+fn slurmstepds_address_space_is_no_need_of_the_job() {
+    let victim = victim_in(&format!(
+        "slurmstepd invoked oom-killer: gfp_mask=0xcc0, order=0\nmemory: usage 61440kB, limit 61440kB, failcnt 1\n\
+         oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg={JOB},task_memcg={JOB}/step_0/slurm,task=slurmstepd,pid=1475,uid=0\n\
+         Memory cgroup out of memory: Killed process 1475 (slurmstepd) total-vm:544472kB, anon-rss:1188kB, \
+         file-rss:6972kB, shmem-rss:0kB, UID:0 pgtables:120kB oom_score_adj:-999\n"
+    ));
+    assert_eq!((victim.facts.reservation, victim.record.suggested_mem_kb), (None, Some(171 << 10)));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! All that is known of the step, apart from its kills.
 
-use crate::cgroups::{Mark, StepCgroups};
+use crate::cgroups::{Headroom, Mark, StepCgroups};
 use crate::config::Config;
 use crate::request::{Array, Request};
 use crate::sampler::Sampler;
@@ -37,5 +37,9 @@ impl Context {
             cgroups.hierarchy.claim(cgroups.job(), Mark::NoArrayElement);
         }
         self.cgroups = Some(cgroups);
+    }
+
+    pub fn headroom(&self) -> Headroom {
+        self.cgroups.as_ref().map_or(Headroom::Ample, StepCgroups::headroom)
     }
 }

@@ -1,11 +1,17 @@
 //! Ends the step after a proven kill, where the user or the site has asked for that.
 
+use crate::cgroups::Headroom;
 use crate::context::Context;
 use crate::options::Action;
-use crate::{log, signals};
+use crate::{log, signals, wait};
 use nix::sys::signal::Signal;
 use oomreport::Line;
 use std::process::Child;
+use std::time::{Duration, Instant};
+
+/// A job can stay full, as with files in tmpfs.
+const HEADROOM_PATIENCE: Duration = Duration::from_millis(300);
+const PAUSE: Duration = Duration::from_millis(2);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stop {
@@ -39,8 +45,19 @@ impl Stop {
     pub fn kill_the_tasks(&mut self, context: &Context) {
         if *self == Self::NotBegun {
             *self = if context.request.has_other_nodes { Self::Here } else { Self::Everywhere };
-            for &pid in &context.running_tasks {
-                signals::send(pid, Signal::SIGKILL, context);
+            signal_the_tasks(Signal::SIGKILL, context);
+        }
+    }
+
+    /// slurmstepd allocates when a task ends. If the victim's memory is not free by then, the kernel can
+    /// kill slurmstepd. So this suspends the tasks and waits. Call `kill_the_tasks` right after it.
+    pub fn wait_for_headroom(self, context: &Context) {
+        let is_full = || context.headroom() < Headroom::Ample;
+        if self == Self::NotBegun && !context.running_tasks.is_empty() && is_full() {
+            signal_the_tasks(Signal::SIGSTOP, context);
+            let limit = Instant::now() + HEADROOM_PATIENCE;
+            while is_full() && Instant::now() < limit {
+                wait::until([], Some(Instant::now() + PAUSE));
             }
         }
     }
@@ -56,4 +73,8 @@ impl Stop {
         let started = scancel.args(["--signal=KILL", &step]).spawn();
         started.map_err(|error| log::info(&format!("cannot run scancel: {error}"))).ok()
     }
+}
+
+fn signal_the_tasks(signal: Signal, context: &Context) {
+    context.running_tasks.iter().for_each(|&pid| signals::send(pid, signal, context));
 }

@@ -52,6 +52,10 @@ impl Pipeline {
     pub(super) fn act(&mut self, has_first_victim: bool) {
         let (actions, context) = (&mut self.actions, &self.context);
         if self.sinks.has_victims() && Stop::is_wanted(context) {
+            // A hook runs after a task's end, so slurmstepd has allocated already.
+            if self.is_monitors {
+                actions.stop.wait_for_headroom(context);
+            }
             actions.stop.kill_the_tasks(context);
             if has_first_victim {
                 self.sinks.user.add_line(Stop::line(context));

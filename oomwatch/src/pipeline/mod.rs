@@ -1,4 +1,5 @@
-//! One scan: from the sources, through the attribution, to the sinks. Nothing here blocks.
+//! One scan: from the sources, through the attribution, to the sinks. Nothing here blocks, except
+//! for a short wait before a stop.
 //!
 //! Its owner calls `read_log`, then `learn` for each event that has come meanwhile, and then `scan`.
 //! In that order, every task that the log can mention is known.
@@ -293,7 +294,7 @@ impl Pipeline {
     }
 
     pub fn headroom(&self) -> Headroom {
-        self.context.cgroups.as_ref().map_or(Headroom::Ample, StepCgroups::headroom)
+        self.context.headroom()
     }
 
     pub fn checkpoint(&self) -> Checkpoint {

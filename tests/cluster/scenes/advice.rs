@@ -82,6 +82,7 @@ while True: end = os.pipe()[1]; fcntl.fcntl(end, SET_SIZE, 1 << 20); os.write(en
 scene!(
     no_word_of_a_hang_when_the_whole_step_dies,
     from = "24.11",
-    "srun --oom-kill-step=1 --mem=60 sh -c 'hog 400; sleep 9'",
+    // At the job's own limit, this can cost Slurm 26.05 its slurmstepd, also with no plugin.
+    "salloc -Q --mem=120 srun --oom-kill-step=1 --mem=60 sh -c 'hog 400; sleep 9'",
     |run| run.says("was a child").lacks("may hang")
 );

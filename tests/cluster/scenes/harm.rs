@@ -1,6 +1,6 @@
 //! Does the plugin cost a job a second process? Paired runs with huge pages on, for `make soak`.
 //!
-//! Each script prints a line `WAY lost N` per run: how many innocent processes did not live to its end.
+//! Each paired script prints a line `WAY lost N` per run: how many innocent processes did not live to its end.
 //! The guest's console has them as they come.
 
 use crate::guest::cell;
@@ -106,3 +106,17 @@ scene!(storms, seconds = 7200, STORMS, |run| {
     compare(&run, "storm-parent", 6);
     assert!(run.records.len() >= 2000);
 });
+
+// slurmstepd allocates when the stopped task ends. Only in a few runs is the victim's memory not yet free by then.
+scene!(
+    stops,
+    seconds = 1800,
+    "for run in {1..150}; do
+         as alice timeout -k 5 30 srun --mem=100 --oom-action=stop sh -c 'hog 900; sleep 1000'
+     done; scancel --user=alice",
+    |run| {
+        let second = run.victims.iter().find(|victim| !victim.line.contains(" (hog) "));
+        assert!(second.is_none(), "a stop cost {second:?}");
+        assert_eq!(run.is_exact().stderr.matches("The step is stopped now").count(), 150);
+    }
+);

@@ -15,6 +15,12 @@ scene!(
 );
 
 scene!(
+    a_job_that_stays_full_ends_too,
+    "srun --mem=60 --oom-action=stop sh -c 'fallocate -l 54M /dev/shm/ballast; hog 400; sleep 1000'",
+    |run| assert_ne!(run.names_tasks(&[0]).says("The step is stopped now").status, 0)
+);
+
+scene!(
     it_ends_on_every_node,
     "two() { srun -p two -N2 --mem=60 --oom-action=stop sh -c \"[ \\$SLURM_PROCID = 1 ] && $1; sleep 1000\" || echo failed; }
      two 'hog 400'; library_alone; two 'exec hog 400'",
