@@ -17,7 +17,7 @@ fn script(configuration: &str) -> String {
             echo 77 $$ 20480 10240 hog >>list; exec hog 400' &
         await test -s pid; if [[ $BY_HAND ]]; then limit $(<pid) 60M; fi; : >begin; await test -e died
         if timeout 6 sh -c 'until grep -q "OOM killer" /scene/stderr; do sleep 0.2; done'; then echo heard at once; fi
-        echo >end1; await eval '(($(grep -c "Killed process" /scene/kmsg) > 1))'
+        echo >end1; await has_killed 2
         await test ! -e /proc/$(grep -oP 'Killed process \K\d+' /scene/kmsg | tail -n1); : >end0; wait"#
     )
 }
