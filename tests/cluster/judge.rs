@@ -159,9 +159,28 @@ impl Run {
 
     /// There was a kill, and the records and alice's stderr have each one, with its pid.
     pub fn is_exact(&self) -> &Self {
+        self.is_exact_for(|record| record["uid"] == 1000)
+    }
+
+    /// The same, but stderr has just these records.
+    pub fn is_exact_for(&self, is_theirs: impl Fn(&Value) -> bool) -> &Self {
         assert!(!self.victims.is_empty(), "the kernel killed nothing");
         assert!(self.records.iter().all(|record| record["pid"].is_u64()), "a victim has no pid");
-        self.records_are_right().told_just(|record| record["uid"] == 1000)
+        self.records_are_right().told_just(is_theirs)
+    }
+
+    /// A killed task's orphan can die after the step's last task, too late for the user's stderr.
+    /// That fits this victim: its task had been killed, and the step has told nothing since.
+    pub fn is_late_orphan(&self, record: &Value) -> bool {
+        let shares = |other: &Value, key: &str| other[key] == record[key];
+        let of_the_step = |other: &&Value| shares(other, "job") && shares(other, "step");
+        let is_its_task = |other: &Value| other["role"] == "task" && shares(other, "task");
+        let is_told = |other: &Value| self.stderr.contains(&format!("pid {} on ", other["pid"]));
+        let position = self.records.iter().position(|other| other == record).unwrap();
+        let (before, since) = self.records.split_at(position);
+        record["pid"].is_u64()
+            && before.iter().filter(of_the_step).any(is_its_task)
+            && !since.iter().filter(of_the_step).any(is_told)
     }
 
     /// The same, and each victim has its task. These tasks are among them.

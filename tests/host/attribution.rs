@@ -76,6 +76,17 @@ fn a_tasks_pid_is_proof_only_until_its_exit_is_settled() {
 }
 
 #[test]
+fn an_orphans_kill_after_the_last_task_is_recorded_and_logged() {
+    for arguments in ["", "monitor=none"] {
+        let node = Node::new();
+        let mut stepd = Stepd::start(&node, arguments);
+        stepd.reap_all();
+        node.kill(2, 4242);
+        assert_eq!(stepd.finish().logs("pid 4242 on node17").victims(), "2/4242/child");
+    }
+}
+
+#[test]
 fn in_a_pid_namespace_pids_prove_nothing() {
     let node = Node::new();
     node.set_pid_namespace(4_026_532_999);

@@ -29,8 +29,9 @@ scene!(
         assert!(
             run.victims.len() >= 80 && run.victims.iter().any(|victim| victim.cgroup.is_none())
         );
-        run.records_are_right()
-            .told_just(|record| run.stdout.contains(&format!("job {}\n", record["job"])));
+        run.records_are_right().told_just(|record| {
+            run.stdout.contains(&format!("job {}\n", record["job"])) && !run.is_late_orphan(record)
+        });
     }
 );
 

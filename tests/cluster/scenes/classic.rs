@@ -125,6 +125,6 @@ scene!(
         assert!(
             run.victims.len() >= 64 && run.victims.iter().any(|victim| victim.cgroup.is_none())
         );
-        run.is_exact().has_the_kernels_times();
+        run.is_exact_for(|record| !run.is_late_orphan(record)).has_the_kernels_times();
     }
 );
