@@ -56,7 +56,10 @@ unsafe extern "C" fn slurm_spank_task_init(
     if options::asks_for_retry() {
         // SAFETY: Slurm passed the handle to this hook.
         let spank = unsafe { Spank::new(handle) };
-        survive(|| _ = retried_job::correct_memory_per_gpu(&spank));
+        survive(|| {
+            retried_job::send_own_output();
+            retried_job::correct_memory_per_gpu(&spank);
+        });
     }
     0
 }

@@ -3,7 +3,7 @@
 use crate::options;
 use crate::slurm::Spank;
 use oomparse::Printable;
-use oomwatch::request::{Request, restart_count};
+use oomwatch::request::Request;
 use oomwatch::step::{EXTERN, Step};
 use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStringExt;
@@ -48,16 +48,17 @@ pub fn request(spank: &Spank, step: &Step, has_cgroup: bool) -> Request {
     let request = Request::new(step, spank.array_job_id().zip(index), &variables(spank));
     Request {
         options: options::given(),
+        groups: if step.is_batch() || options::asks_for_retry() {
+            spank.job_gid().into_iter().chain(spank.supplementary_groups()).collect()
+        } else {
+            Vec::new()
+        },
+        is_first_node: spank.node_index().is_none_or(|index| index == 0),
         has_cgroup,
         has_other_nodes: step.is_srun()
             && (request.component.is_some() || spank.node_count().is_some_and(|count| count > 1)),
         ..request
     }
-}
-
-/// For a batch step that `--oom-retry` may run again. Slurm sets the variable after the task's fork.
-pub fn restarts(spank: &Spank, step: &Step) -> Option<u32> {
-    (step.is_batch() && options::given().retries > 0).then(|| restart_count(&variables(spank)))
 }
 
 fn variables(spank: &Spank) -> impl Fn(&str) -> Option<String> {
@@ -68,8 +69,7 @@ pub fn task(spank: &Spank) -> Option<Task> {
     Some(Task { id: spank.task_global_id()?, pid: spank.task_pid()?.try_into().ok()? })
 }
 
-/// Also true if Slurm does not say how the task ended.
-pub fn may_have_died_of_sigkill(spank: &Spank) -> bool {
-    let is_sigkill = |status| libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGKILL;
-    spank.task_exit_status().is_none_or(is_sigkill)
+/// If Slurm does not say how the task ended, it may have been by SIGKILL.
+pub fn wait_status(spank: &Spank) -> i32 {
+    spank.task_exit_status().unwrap_or(libc::SIGKILL)
 }

@@ -1,35 +1,83 @@
 //! The options of `srun`, `sbatch` and `salloc`. Slurm calls back there, and again in slurmstepd.
 
-use crate::slurm::{Spank, Value, log};
+use crate::slurm::{self, Spank, Value, log};
 use oomparse::Printable;
+use oomwatch::lock::try_lock;
 use oomwatch::options::{self, Action, Options, Warning};
-use oomwatch::threads::{survive, try_lock};
-use std::ffi::{CStr, c_char, c_int};
+use oomwatch::request::{NO_SCRIPT_VARIABLE, PeakScope};
+use oomwatch::threads::survive;
+use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-static OPTIONS: Mutex<Options> = Mutex::new(Options { warning: None, action: None, retries: 0 });
+static OPTIONS: Mutex<Options> =
+    Mutex::new(Options { warning: None, action: None, retries: 0, peak: None });
 static ASKS_FOR_RETRY: AtomicBool = AtomicBool::new(false);
 
+/// There `--export` drops a plugin's options, but never a variable that starts with `SLURM_`.
+const EXPORT_DROPS_OPTIONS: bool = slurm::is_before(24, 5);
+
+struct Definition {
+    name: &'static CStr,
+    value: Value,
+    usage: &'static CStr,
+    /// Carries it where `EXPORT_DROPS_OPTIONS`.
+    variable: &'static CStr,
+    /// An error is the right form.
+    set: fn(&mut Options, &[u8]) -> Result<(), &'static str>,
+    /// Runs in the user's command, when that has taken the option.
+    on_submission: fn(Options),
+}
+
+const DEFINITIONS: [Definition; 4] = [
+    Definition {
+        name: c"oom-warn",
+        value: Value::Required(c"PERCENT[:SIGNAL]"),
+        usage: c"Warn, and send the tasks that signal, when the job holds that share of its memory limit",
+        variable: c"SLURM_OOM_DETECT_WARN",
+        set: |options, value| Warning::parse(value).map(|it| options.warning = Some(it)).ok_or(Warning::FORM),
+        on_submission: |_| {},
+    },
+    Definition {
+        name: c"oom-action",
+        value: Value::Required(c"continue|stop"),
+        usage: c"Whether a step goes on after one of its processes was killed for memory",
+        variable: c"SLURM_OOM_DETECT_ACTION",
+        set: |options, value| Action::parse(value).map(|it| options.action = Some(it)).ok_or(Action::FORM),
+        on_submission: |_| {},
+    },
+    Definition {
+        name: c"oom-retry",
+        value: Value::Optional(c"[N]"),
+        usage: c"For sbatch: after a kill for memory, run again with more, up to N times. N is optional, and 2 by default",
+        variable: c"SLURM_OOM_DETECT_RETRY",
+        set: |options, value| options::retries(value).map(|it| options.retries = it).ok_or(options::RETRY_FORM),
+        on_submission: prepare_a_retry,
+    },
+    Definition {
+        name: c"oom-peak",
+        value: Value::Optional(c"[no]"),
+        usage: c"At the end, say how much memory the job held at most, and what to ask for next time",
+        variable: c"SLURM_OOM_DETECT_PEAK",
+        set: |options, value| options::peak(value).map(|it| options.peak = Some(it)).ok_or(options::PEAK_FORM),
+        on_submission: |_| set_variable(PeakScope::VARIABLE.as_ref(), peak_scope().word().as_ref()),
+    },
+];
+
 pub fn register(spank: &Spank) {
-    spank.register_option(
-        c"oom-warn",
-        Value::Required(c"PERCENT[:SIGNAL]"),
-        c"Warn, and send the tasks that signal, when the job holds that share of its memory limit",
-        Some(on_warn),
-    );
-    spank.register_option(
-        c"oom-action",
-        Value::Required(c"continue|stop"),
-        c"Whether a step goes on after one of its processes was killed for memory",
-        Some(on_action),
-    );
-    spank.register_option(
-        c"oom-retry",
-        Value::Optional(c"N"),
-        c"For sbatch: after a kill for memory, run again with more, up to N times (2 by default)",
-        Some(on_retry),
-    );
+    for (index, option) in (0..).zip(&DEFINITIONS) {
+        spank.register_option(option.name, option.value, option.usage, index, Some(on_option));
+    }
+}
+
+/// Call it in slurmstepd's init. The options that Slurm has kept come after that, and win.
+pub fn take_from_the_environment(spank: &Spank) {
+    for option in DEFINITIONS.iter().filter(|_| EXPORT_DROPS_OPTIONS) {
+        if let Some(value) = spank.job_variable(option.variable) {
+            let _ = take(option, value.as_bytes());
+        }
+    }
 }
 
 pub fn given() -> Options {
@@ -41,69 +89,77 @@ pub fn asks_for_retry() -> bool {
     ASKS_FOR_RETRY.load(Ordering::Relaxed)
 }
 
-unsafe extern "C" fn on_warn(_: c_int, value: *const c_char, is_remote: c_int) -> c_int {
-    let set = |options: &mut Options, value: &[u8]| {
-        Warning::parse(value).map(|it| options.warning = Some(it)).ok_or(Warning::FORM)
-    };
-    // SAFETY: Slurm passed the value.
-    unsafe { accept(value, is_remote, set) }
-}
-
-unsafe extern "C" fn on_action(_: c_int, value: *const c_char, is_remote: c_int) -> c_int {
-    let set = |options: &mut Options, value: &[u8]| {
-        Action::parse(value).map(|it| options.action = Some(it)).ok_or(Action::FORM)
-    };
-    // SAFETY: Slurm passed the value.
-    unsafe { accept(value, is_remote, set) }
-}
-
-unsafe extern "C" fn on_retry(_: c_int, value: *const c_char, is_remote: c_int) -> c_int {
-    let set = |options: &mut Options, value: &[u8]| {
-        options.retries = options::retries(value).ok_or(options::RETRY_FORM)?;
-        ASKS_FOR_RETRY.store(options.retries > 0, Ordering::Relaxed);
-        if is_remote == 0 && options.retries > 0 {
-            prepare_a_retry();
-        }
-        Ok(())
-    };
-    // SAFETY: Slurm passed the value.
-    unsafe { accept(value, is_remote, set) }
-}
-
-fn prepare_a_retry() {
-    let program = std::env::current_exe().unwrap_or_default();
-    // An srun inside a job inherits that job's options.
-    let is_a_lone_srun = program.ends_with("srun") && std::env::var_os("SLURM_JOB_ID").is_none();
-    if program.ends_with("salloc") || is_a_lone_srun {
-        log::error("--oom-retry only stops the step here. Only a job from sbatch can run again.");
-    } else if program.ends_with("sbatch") {
-        // A retry must know the job's own mode, and this is that of the job that submits it.
-        // SAFETY: sbatch has one thread while it reads its options.
-        unsafe { std::env::remove_var("SLURM_OPEN_MODE") };
-    }
+fn take(option: &Definition, value: &[u8]) -> Result<(), &'static str> {
+    let Some(mut options) = try_lock(&OPTIONS) else { return Ok(()) };
+    (option.set)(&mut options, value)?;
+    ASKS_FOR_RETRY.store(options.retries > 0, Ordering::Relaxed);
+    Ok(())
 }
 
 /// A bad value is refused at submission, with the right form. In slurmstepd a refusal could fail the step.
-///
-/// # Safety
-/// `value` is null, or a string that outlives the call.
-unsafe fn accept(
-    value: *const c_char,
-    is_remote: c_int,
-    set: impl FnOnce(&mut Options, &[u8]) -> Result<(), &'static str>,
-) -> c_int {
-    // SAFETY: the caller's promise.
+unsafe extern "C" fn on_option(index: c_int, value: *const c_char, is_remote: c_int) -> c_int {
+    // SAFETY: Slurm passes null, or a string that outlives the call.
     let value = if value.is_null() { c"" } else { unsafe { CStr::from_ptr(value) } }.to_bytes();
     let mut is_refused = false;
     survive(|| {
-        if let Some(mut options) = try_lock(&OPTIONS)
-            && let Err(form) = set(&mut options, value)
-            && is_remote == 0
-        {
-            is_refused = true;
-            let value = Printable::new(&value[..value.len().min(100)]);
-            log::error(&format!("bad value \"{value}\". {form}."));
+        let option = &DEFINITIONS[index as usize];
+        match take(option, value) {
+            _ if is_remote != 0 => {}
+            Ok(()) => {
+                if EXPORT_DROPS_OPTIONS {
+                    set_variable(
+                        OsStr::from_bytes(option.variable.to_bytes()),
+                        OsStr::from_bytes(value),
+                    );
+                }
+                (option.on_submission)(given());
+            }
+            Err(form) => {
+                is_refused = true;
+                let value = Printable::new(&value[..value.len().min(100)]);
+                log::error(&format!("bad value \"{value}\". {form}."));
+            }
         }
     });
     -c_int::from(is_refused)
+}
+
+fn set_variable(name: &OsStr, value: &OsStr) {
+    // SAFETY: Slurm's commands have one thread while they read their options.
+    unsafe { std::env::set_var(name, value) };
+}
+
+fn is_run_by(program: &str) -> bool {
+    std::env::current_exe().is_ok_and(|path| path.ends_with(program))
+}
+
+/// An srun inside a job inherits that job's options.
+fn is_a_lone_srun() -> bool {
+    is_run_by("srun") && std::env::var_os("SLURM_JOB_ID").is_none()
+}
+
+fn prepare_a_retry(options: Options) {
+    if options.retries == 0 {
+        return;
+    }
+    if is_run_by("salloc") || is_a_lone_srun() {
+        log::error("--oom-retry only stops the step here. Only a job from sbatch can run again.");
+        set_variable(NO_SCRIPT_VARIABLE.as_ref(), "1".as_ref());
+    } else if is_run_by("sbatch") {
+        // These would be those of the job that submits it. A retry must know the job's own.
+        for inherited in ["SLURM_OPEN_MODE", NO_SCRIPT_VARIABLE] {
+            // SAFETY: sbatch has one thread while it reads its options.
+            unsafe { std::env::remove_var(inherited) };
+        }
+    }
+}
+
+fn peak_scope() -> PeakScope {
+    let is_in_a_script =
+        std::env::var(PeakScope::VARIABLE).is_ok_and(|it| it == PeakScope::Script.word());
+    match (is_a_lone_srun(), is_run_by("sbatch") || (is_run_by("srun") && is_in_a_script)) {
+        (true, _) => PeakScope::WholeJob,
+        (false, true) => PeakScope::Script,
+        (false, false) => PeakScope::OneStep,
+    }
 }

@@ -1,9 +1,11 @@
 //! The command line.
 
 use crate::filter::Filter;
-use crate::job::{self, JobId};
+use crate::terminal::shown;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand, ValueEnum};
-use std::path::PathBuf;
+use oomslurm::{JobId, JobSelection, split_list};
+use std::path::{Path, PathBuf};
 
 /// Explains the kills of Linux's OOM killer, in Slurm jobs and elsewhere
 #[derive(Debug, Parser)]
@@ -13,8 +15,9 @@ use std::path::PathBuf;
     after_help = "\
 Examples:
   oom-detect job 4711                   did that job run out of memory?
-  oom-detect explain                    the kills in this node's kernel log
+  oom-detect explain slurm-4711.out     what does this output or log show?
   oom-detect summary /var/log/kern.log  who ran out of memory, and how often
+  oom-detect peaks /var/log/oom-detect  who asks for much more than they hold
   oom-detect doctor                     is the plugin set up?
 
 Exit codes:
@@ -27,24 +30,46 @@ pub struct Args {
     pub command: Command,
 }
 
+impl Args {
+    /// People type `oom-detect 4711`, or `oom-detect slurm-4711.out`.
+    pub fn parse_with_hints() -> Self {
+        Self::try_parse().unwrap_or_else(|mut error| {
+            let word = std::env::args_os().nth(1).unwrap_or_default();
+            let command = match word.to_str().and_then(JobSelection::parse) {
+                Some(_) => Some("job"),
+                None => Path::new(&word).is_file().then_some("explain"),
+            };
+            if let Some(command) = command.filter(|_| error.kind() == ErrorKind::InvalidSubcommand)
+            {
+                let tip = format!("try: oom-detect {command} {}", shown(word.as_encoded_bytes()));
+                error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+            }
+            error.exit()
+        })
+    }
+}
+
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Say whether jobs had a kill for memory, from their output and Slurm's accounting
+    /// Say whether a job ran out of memory, and what to ask for, from its output and Slurm's accounting
     ///
     /// It gives the report in the job's output, or else the note in the accounting, or else the
     /// steps' states. In JSON, "oom" is true, false, or null if that cannot be known.
     #[command(after_help = "\
 Examples:
+  oom-detect job
   oom-detect job 4711 10_2
   oom-detect job --json 10")]
     Job(Job),
-    /// Report each kill in kernel logs or record files
+    /// Say what a job's output, seff or sacct shows, or report each kill in kernel logs or record files
     ///
     /// A log can come from /dev/kmsg, dmesg, journalctl or syslog, from one host or many. It can be
     /// quoted, wrapped, cut off or filtered. A kill whose log lacks what a filter asks about is left
     /// out, and counted in a warning.
     #[command(after_help = "\
 Examples:
+  oom-detect explain slurm-4711.out
+  seff 4711 | oom-detect explain -
   oom-detect explain --job 4711 /var/log/kern.log*
   journalctl _TRANSPORT=kernel -o short-iso | oom-detect explain --since 7d -
   oom-detect explain --json --user alice /var/log/oom-detect/kills.jsonl")]
@@ -56,6 +81,15 @@ Examples:
   oom-detect summary --by user,program --node 'node[1-4]' /var/log/syslog
   oom-detect summary --format html /var/log/oom-detect/kills.jsonl* >week.html")]
     Summary(Summary),
+    /// Compare the memory that jobs asked for with the most that they held
+    ///
+    /// It reads the files that the plugin's argument peaks= writes. The rows with the most unused GiB-hours come first.
+    #[command(after_help = "\
+Examples:
+  oom-detect peaks --since now-30days /var/log/oom-detect/peaks.jsonl*
+  oom-detect peaks --by user,name --user alice /shared/oom
+  oom-detect peaks --format html /shared/oom >month.html")]
+    Peaks(Peaks),
     /// Check the plugin's setup on this node, and say what users will get
     ///
     /// Run it as root on a compute node.
@@ -71,17 +105,13 @@ Examples:
   oom-detect devices
   oom-detect devices --json --timeout 30")]
     Devices(Devices),
-    /// For Slurm's Epilog: leave a note on a job that had a kill, and run it again if it asked for that
+    /// For Slurm's Epilog: leave a note on a job that had a kill, in Slurm's accounting
     ///
     /// It always exits with 0, within 45 seconds.
     #[command(
         after_help = "Example, as a line of the site's Epilog:\n  /usr/bin/oom-detect epilog"
     )]
-    Epilog {
-        /// Does the retry in this process. Not for use from outside.
-        #[arg(long, hide = true)]
-        worker: Option<String>,
-    },
+    Epilog,
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(oom-detect completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -93,19 +123,27 @@ Examples:
 /// Under this name, clap takes a list as the value of one argument.
 type JobIds = Vec<JobId>;
 
+/// A step stands for its job.
+fn parse_job_ids(text: &str) -> Result<JobIds, &'static str> {
+    let ids = split_list(text).map(|id| JobSelection::parse(id).map(|it| it.job));
+    ids.collect::<Option<_>>()
+        .ok_or("give a job's id as Slurm prints it, such as 4711, 10_2, 10_[1-4] or 12+1")
+}
+
 #[derive(Debug, clap::Args)]
 pub struct Job {
     /// Print one JSON object per job
     #[arg(long)]
     pub json: bool,
     /// As Slurm prints them: 4711, 10_2 or 10_[1-4]. An array's own id stands for all of its elements
-    #[arg(value_name = "ID", required = true, value_parser = job::parse_list)]
+    /// [default: your jobs of the last 7 days that ran out of memory]
+    #[arg(value_name = "ID", value_parser = parse_job_ids)]
     pub ids: Vec<JobIds>,
 }
 
 #[derive(Debug, clap::Args)]
 pub struct Inputs {
-    /// Logs, record files or a job's output, also compressed; - is standard input [default: this node's log]
+    /// A job's output, logs, record files or folders of them, also compressed; - is standard input [default: this node's log]
     #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
@@ -137,6 +175,36 @@ pub struct Summary {
     pub json: bool,
     #[command(flatten)]
     pub inputs: Inputs,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Peaks {
+    /// What to sum by, such as user,name. The HTML page has its own keys
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "user")]
+    pub by: Vec<PeaksBy>,
+    /// JSON is one object per row. Prometheus is for node_exporter. HTML is one page, with charts
+    #[arg(long, value_enum, default_value_t = SummaryFormat::Text)]
+    pub format: SummaryFormat,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    pub json: bool,
+    /// Files of peaks or folders of them, also compressed; - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub filter: Filter,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, ValueEnum)]
+pub enum PeaksBy {
+    User,
+    Account,
+    Partition,
+    /// The job's name
+    #[value(alias = "job-name", alias = "job_name")]
+    Name,
+    Job,
+    Node,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -3,10 +3,11 @@
 //! A vendor's library can hang, crash or print, so each family is read by a process of its own.
 
 use crate::args::Devices;
-use crate::child;
+
 use crate::terminal::{cell, shown, shown_path, table, warn};
 use oomdevices::{Device, FAMILIES, StepFilter};
 use oomreport::Size;
+use oomslurm::command::{self, Finished};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::process::{Child, Command};
@@ -33,8 +34,9 @@ pub fn run(args: &Devices, out: &mut impl Write) -> io::Result<bool> {
     let limit = Duration::from_secs(args.timeout.into());
     for vendor in FAMILIES.iter().map(|family| family.vendor()) {
         let mut worker = Command::new("/proc/self/exe");
-        let worker =
-            child::start(worker.args(["devices", "--worker", vendor, "--sysfs"]).arg(&args.sysfs));
+        let worker = command::start(
+            worker.args(["devices", "--worker", vendor, "--sysfs"]).arg(&args.sysfs),
+        );
         let sender = sender.clone();
         std::thread::spawn(move || sender.send((vendor, hear(worker, limit))));
     }
@@ -76,10 +78,10 @@ pub fn run(args: &Devices, out: &mut impl Write) -> io::Result<bool> {
 }
 
 fn hear(worker: io::Result<Child>, limit: Duration) -> Answer {
-    let (output, status) = worker
-        .and_then(|worker| child::finish(worker, limit))
+    let Finished { stdout, status, .. } = worker
+        .and_then(|worker| command::finish(worker, limit))
         .map_err(|error| error.to_string())?;
-    let output = String::from_utf8_lossy(&output);
+    let output = String::from_utf8_lossy(&stdout);
     let answer =
         output.lines().find_map(|line| serde_json::from_str(line.strip_prefix(MARK)?).ok());
     answer.unwrap_or_else(|| Err(format!("its reader ended without an answer ({status})")))

@@ -1,12 +1,10 @@
-//! Which kills to show.
+//! Which kills or peaks to show.
 
-use crate::input::Found;
-use crate::summary::CAUSES;
 use crate::users;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::{Span, Timestamp, ZonedDateTime, civil, tz::TimeZone};
-use oomreport::{Cause, Record};
-use oomwatch::slurm_conf::{lists, split_list};
+use oomreport::{Cause, PeakRecord};
+use oomslurm::{HostList, JobId, JobSelection, split_list};
 
 /// Under this name, clap takes a list as the value of one argument.
 type Jobs = Vec<Job>;
@@ -21,10 +19,10 @@ pub struct Filter {
     #[arg(long, value_delimiter = ',', value_parser = users::parse)]
     user: Vec<u32>,
     /// Only these nodes, such as node[1-4],gpu7; a short name matches any domain
-    #[arg(long, value_parser = parse_nodes)]
-    node: Vec<String>,
+    #[arg(long, value_parser = Nodes::parse)]
+    node: Vec<Nodes>,
     /// Only these causes
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(CAUSES.map(Cause::word)).map(|word| Cause::from_word(&word).unwrap_or_default()))]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(Cause::ALL.map(Cause::word)).map(|word| Cause::from_word(&word).unwrap_or_default()))]
     cause: Vec<Cause>,
     /// Only from then on: 2026-03-01, "2026-03-01 14:00", an RFC 3339 time, now-2days, 12h, today or yesterday
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
@@ -34,18 +32,38 @@ pub struct Filter {
     until: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug)]
-enum Id {
-    Number(u32),
-    Sluid(String),
-    /// The array, and a list of indexes in brackets.
-    Elements(u32, String),
+/// What the filters can ask of a kill or a peak.
+pub struct Subject<'a> {
+    pub job: Option<u32>,
+    /// The array, and the index in it.
+    pub element: Option<(u32, u32)>,
+    pub sluid: Option<&'a str>,
+    pub step: Option<&'a str>,
+    pub uid: Option<u32>,
+    pub node: Option<&'a str>,
+    pub cause: Option<Cause>,
+    pub when: Option<Timestamp>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn of_peak(peak: &'a PeakRecord) -> Self {
+        Self {
+            job: Some(peak.job),
+            element: peak.array_job.zip(peak.array_task),
+            sluid: None,
+            step: peak.step.as_deref(),
+            uid: Some(peak.uid),
+            node: Some(&peak.node),
+            cause: None,
+            when: peak.time,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
-struct Job {
-    id: Id,
-    step: Option<String>,
+enum Job {
+    Id(JobSelection),
+    Sluid(String, Option<String>),
 }
 
 impl Job {
@@ -54,57 +72,66 @@ impl Job {
     }
 
     fn parse(text: &str) -> Result<Self, &'static str> {
-        const FORM: &str = "expected a job id such as 4711, 4711.0, 10_2 or 10_[1-4], or a SLUID";
         let (id, step) =
             text.split_once('.').map_or((text, None), |(id, step)| (id, Some(step.into())));
-        let id = match id.split_once('_') {
-            Some((array, indexes)) => {
-                let indexes =
-                    format!("[{}]", indexes.trim_start_matches('[').trim_end_matches(']'));
-                Id::Elements(
-                    array.parse().map_err(|_| FORM)?,
-                    parse_nodes(&indexes).map_err(|_| FORM)?,
-                )
+        match JobSelection::parse(text) {
+            Some(JobSelection { job: JobId::Component { .. }, .. }) => {
+                Err("logs have only the plain id: see sacct -o JobID,JobIDRaw")
             }
-            None if id.len() == 14 && id.starts_with('s') => Id::Sluid(id.into()),
-            None if id.contains('+') => {
-                return Err("logs have only the plain id: see sacct -o JobID,JobIDRaw");
-            }
-            None => Id::Number(id.parse().map_err(|_| FORM)?),
-        };
-        Ok(Self { id, step })
+            Some(selection) => Ok(Self::Id(selection)),
+            None if id.len() == 14 && id.starts_with('s') => Ok(Self::Sluid(id.into(), step)),
+            None => Err("give a job's id such as 4711, 4711.0, 10_2 or 10_[1-4], or a SLUID"),
+        }
     }
 
-    fn matches(&self, record: &Record) -> Option<bool> {
-        let is_job = match &self.id {
-            Id::Number(number) => record.job? == *number || record.array_job == Some(*number),
-            Id::Sluid(sluid) => record.sluid.as_ref()?.eq_ignore_ascii_case(sluid),
-            Id::Elements(array, indexes) => {
-                record.array_job? == *array && lists(indexes, &record.array_task?.to_string())
+    fn is_in_an_array(&self) -> bool {
+        matches!(self, Self::Id(it) if it.job.array().is_some())
+    }
+
+    fn matches(&self, subject: &Subject) -> Option<bool> {
+        let (is_job, step) = match self {
+            Self::Sluid(sluid, step) => (subject.sluid?.eq_ignore_ascii_case(sluid), step),
+            Self::Id(JobSelection { job: JobId::Plain(number), step }) => (
+                subject.job? == *number
+                    || subject.element.is_some_and(|(array, _)| array == *number),
+                step,
+            ),
+            Self::Id(JobSelection { job, step }) => {
+                let (array, index) = subject.element?;
+                (job.array() == Some(array) && job.includes(&JobId::Element { array, index }), step)
             }
         };
-        Some(is_job && (self.step.is_none() || self.step == record.step))
+        Some(is_job && (step.is_none() || step.as_deref() == subject.step))
     }
 }
 
-fn parse_nodes(text: &str) -> Result<String, &'static str> {
-    let is_range = |range: &str| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        first.parse::<u64>().is_ok_and(|first| last.parse().is_ok_and(|last| first <= last))
-    };
-    let mut brackets = text.split('[').skip(1).map(|rest| rest.split_once(']').map(|it| it.0));
-    let is_sound = brackets.all(|ranges| ranges.is_some_and(|it| it.split(',').all(is_range)))
-        && text.matches('[').count() == text.matches(']').count();
-    is_sound.then(|| text.to_lowercase()).ok_or("expected names, or a list such as node[1-4,7]")
+/// In lower case: as they were given, and without their domains.
+#[derive(Clone, Debug)]
+struct Nodes {
+    whole: HostList,
+    short: HostList,
 }
 
-fn is_among(nodes: &str, record: &Record) -> Option<bool> {
-    let short = |name| str::split(name, '.').next().unwrap_or_default();
-    let node = record.node.as_deref()?.to_lowercase();
-    let is_it = |pattern| {
-        lists(pattern, &node) || lists(pattern, short(&node)) || lists(short(pattern), &node)
-    };
-    Some(split_list(nodes).any(is_it))
+fn without_domain(name: &str) -> &str {
+    name.split('.').next().unwrap_or_default()
+}
+
+impl Nodes {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let text = text.to_lowercase();
+        let short = Vec::from_iter(split_list(&text).map(without_domain)).join(",");
+        let lists = HostList::parse(&text).zip(HostList::parse(&short));
+        lists
+            .map(|(whole, short)| Self { whole, short })
+            .ok_or("give names, or a list such as node[1-4,7]")
+    }
+
+    fn contains(&self, node: &str) -> bool {
+        let node = node.to_lowercase();
+        self.whole.contains(&node)
+            || self.whole.contains(without_domain(&node))
+            || self.short.contains(&node)
+    }
 }
 
 fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
@@ -126,7 +153,7 @@ fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
         },
     };
     let time = text.parse().ok().or(local.map(|time| time.timestamp()));
-    time.ok_or("expected a date such as 2026-03-01 or \"2026-03-01 14:00\", or an age such as now-2days or 12h")
+    time.ok_or("give a date such as 2026-03-01 or \"2026-03-01 14:00\", or an age such as now-2days or 12h")
 }
 
 /// `None` if the kill does not say.
@@ -152,20 +179,25 @@ impl Filter {
         }
     }
 
-    /// An error says what the kill lacks, if nothing else rules it out.
-    pub fn admits(&self, found: &Found<'_>) -> Result<bool, &'static str> {
-        let (record, jobs) = (&found.victim.record, || self.job.iter().flatten());
-        let job = match jobs().any(|job| matches!(job.id, Id::Elements(..))) {
+    pub fn is_empty(&self) -> bool {
+        let lists = [self.job.len(), self.user.len(), self.node.len(), self.cause.len()];
+        lists == [0; 4] && self.since.or(self.until).is_none()
+    }
+
+    /// An error says what it lacks, if nothing else rules it out.
+    pub fn admits(&self, subject: &Subject) -> Result<bool, &'static str> {
+        let jobs = || self.job.iter().flatten();
+        let job = match jobs().any(Job::is_in_an_array) {
             true => "an array's id; try the JobIDRaw that sacct shows",
             false => "the job's id",
         };
         let verdicts = [
-            (any(jobs(), |job| job.matches(record)), job),
-            (any(&self.user, |&uid| Some(record.uid? == uid)), "the user"),
-            (any(&self.node, |nodes| is_among(nodes, record)), "the node's name"),
-            (any(&self.cause, |&cause| Some(record.cause == cause)), "the cause"),
-            (any(self.since, |since| Some(found.when? >= since)), "the date"),
-            (any(self.until, |until| Some(found.when? <= until)), "the date"),
+            (any(jobs(), |job| job.matches(subject)), job),
+            (any(&self.user, |&uid| Some(subject.uid? == uid)), "the user"),
+            (any(&self.node, |nodes| Some(nodes.contains(subject.node?))), "the node's name"),
+            (any(&self.cause, |&cause| Some(subject.cause? == cause)), "the cause"),
+            (any(self.since, |since| Some(subject.when? >= since)), "the date"),
+            (any(self.until, |until| Some(subject.when? <= until)), "the date"),
         ];
         if verdicts.iter().any(|(verdict, _)| *verdict == Some(false)) {
             return Ok(false);

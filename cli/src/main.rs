@@ -3,33 +3,38 @@
 #![deny(unsafe_code)]
 
 mod args;
-mod child;
+
 mod devices;
 mod doctor;
 mod epilog;
 mod explain;
 mod filter;
-mod html;
+
 mod input;
 mod job;
+mod job_output;
 mod manual;
 mod node;
-mod slurm;
+
+mod pages;
+mod peaks;
+mod prometheus;
+mod recent;
 mod summary;
 mod terminal;
 mod users;
 
 use args::{Args, Command};
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
     // slurm.conf can give an Epilog no arguments, and a usage error would drain the node.
     let command = if std::env::args_os().len() == 1 && epilog::is_run_by_slurmd() {
-        Command::Epilog { worker: None }
+        Command::Epilog
     } else {
-        Args::parse().command
+        Args::parse_with_hints().command
     };
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
     match run(command, &mut out).and_then(|is_sound| out.flush().map(|()| is_sound)) {
@@ -48,9 +53,9 @@ fn run(command: Command, out: &mut (impl Write + Send)) -> io::Result<bool> {
     match command {
         Command::Explain(args) => explain::run(&args, out),
         Command::Summary(args) => summary::run(&args, out),
+        Command::Peaks(args) => peaks::run(&args, out),
         Command::Job(args) => job::run(&args, out),
-        Command::Epilog { worker: Some(handoff) } => epilog::work(&handoff, out).map(|()| true),
-        Command::Epilog { worker: None } => {
+        Command::Epilog => {
             epilog::run();
             Ok(true)
         }

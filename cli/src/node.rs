@@ -1,5 +1,6 @@
 //! What filled a whole node. It names other users' programs, so only the command says it, never the plugin.
 
+use crate::users;
 use oomparse::{Kill, NodeMemory, Program, Scope, SlurmPath, Table};
 use oomreport::{Held, Size};
 use std::cmp::Reverse;
@@ -90,7 +91,8 @@ fn label(program: &Program, kill: &Kill<'_>) -> String {
     let job = job.map(|job| format!(", job {job}")).unwrap_or_default();
     let count =
         if program.processes > 1 { format!("{} x ", program.processes) } else { String::new() };
-    format!("{count}{} (uid {}{job})", program.name, program.uid)
+    let user = users::name(program.uid).map(|name| name + ", ").unwrap_or_default();
+    format!("{count}{} ({user}uid {}{job})", program.name, program.uid)
 }
 
 fn why_this_victim(kill: &Kill<'_>, table: &Table, page_kb: u64) -> Option<String> {

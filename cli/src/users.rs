@@ -14,6 +14,15 @@ pub fn name(uid: u32) -> Option<String> {
     NAMES.with_borrow_mut(|names| names.entry(uid).or_insert_with(ask).clone())
 }
 
+/// A log can be from a machine with other users, so the uid stays.
+pub fn describe(uid: u32) -> String {
+    name(uid).map_or(format!("uid {uid}"), |name| format!("user {name} (uid {uid})"))
+}
+
+pub fn name_or_uid(uid: u32) -> String {
+    name(uid).unwrap_or(uid.to_string())
+}
+
 pub fn parse(text: &str) -> Result<u32, String> {
     let named = || Some(User::from_name(text).ok()??.uid.as_raw());
     text.parse()

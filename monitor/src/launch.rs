@@ -14,14 +14,12 @@ use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::process::Command;
 
-pub const SECOND_STAGE: &str = "watch";
-
-pub fn run(channel: &Channel, program: &OsStr, label: &[OsString]) -> io::Result<()> {
+pub fn run(channel: &Channel, program: &OsStr, role: &str, label: &[OsString]) -> io::Result<()> {
     leave_the_jobs_cgroups()?;
     close_inherited_descriptors(channel.as_fd().as_raw_fd())?;
     // slurmstepd's own mask was inherited. A file past its size limit must fail, and not kill.
     SigSet::from(Signal::SIGXFSZ).thread_set_mask()?;
-    Command::new(program).args([SECOND_STAGE, VERSION]).args(label).spawn().map(drop)
+    Command::new(program).args([role, VERSION]).args(label).spawn().map(drop)
 }
 
 fn leave_the_jobs_cgroups() -> io::Result<()> {

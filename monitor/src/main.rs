@@ -1,19 +1,10 @@
-//! Watches one step, from outside the job's cgroups. The plugin starts it, with a socket as its
-//! standard input. `docs/architecture.md` shows how the two work together.
+//! The plugin starts this program, with a socket as its standard input.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
-mod launch;
-mod notifier;
-mod prefix;
-mod retry_notice;
-mod serve;
-mod stderr;
-mod sync;
-mod wakeups;
-mod writer;
-
-use oomwatch::protocol::{Channel, FromMonitor, MONITOR_NAME, VERSION};
+use oom_detect_monitor::{helper, launch, serve};
+use oomwatch::config::MONITOR_NAME;
+use oomwatch::protocol::{Channel, VERSION, relay_log, role};
 use oomwatch::{log, threads};
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -28,16 +19,18 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         // These places never change, so that any monitor can tell any plugin that they do not match.
-        [program, stage, version, rest @ ..] => for_the_plugin(|channel| {
-            if version != VERSION {
+        [program, role, version, label @ ..] => for_the_plugin(|channel| match role.to_str() {
+            _ if version != VERSION => {
                 let (program, version) = (program.display(), version.display());
-                let reason = format!("{program} has version {VERSION}, and the plugin {version}");
-                Err(io::Error::other(reason))
-            } else if stage == launch::SECOND_STAGE {
-                serve::run(channel)
-            } else {
-                launch::run(channel, program, rest)
+                Err(io::Error::other(format!(
+                    "{program} has version {VERSION}, and the plugin {version}"
+                )))
             }
+            Some(role::LAUNCH_MONITOR) => launch::run(channel, program, role::MONITOR, label),
+            Some(role::LAUNCH_HELPER) => launch::run(channel, program, role::HELPER, label),
+            Some(role::MONITOR) => serve::run(channel),
+            Some(role::HELPER) => helper::run(channel),
+            _ => Err(io::ErrorKind::InvalidInput.into()),
         }),
         _ => {
             let _ =
@@ -59,9 +52,4 @@ fn for_the_plugin(work: impl FnOnce(&Channel) -> io::Result<()>) -> ExitCode {
     });
     relay_log(&channel);
     status
-}
-
-/// Returns whether everything was sent. The socket fills up while no hook reads it.
-fn relay_log(channel: &Channel) -> bool {
-    log::deliver(|entry| channel.send(&FromMonitor::Log { entry: entry.clone() }, &[]).is_ok())
 }

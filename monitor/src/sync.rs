@@ -1,27 +1,16 @@
 //! A hook's sync request, from its arrival until it can be answered.
 //!
-//! Every limit here counts from the arrival, and is well within the hook's own patience. Only a monitor
-//! that is too slow to begin its write lets that run out, so that the hook takes over and writes the lines.
+//! Every limit here counts from the arrival, and is within the hook's own patience. Only a monitor that is
+//! too slow to begin its write lets that run out, so that the hook takes over and writes the lines.
 
-use crate::stderr::{Stderr, Urgency};
-use oomwatch::pipeline::{Pipeline, Reason};
+use crate::outbox::{Outbox, Urgency};
 use oomwatch::protocol::SyncKind;
+use oomwatch::scanner::{Reason, Scanner};
+use oomwatch::timing::{BRIEF_WRITE, DECIDE_LIMIT, WRITE_LIMIT};
 use std::time::{Duration, Instant};
 
-/// A scan's answer waits so long for a write that has begun, so that our lines come before Slurm's.
-const BRIEF_WRITE: Duration = Duration::from_millis(100);
-/// For lines of the log that are on their way, and for headroom.
-const DECIDE_LIMIT: Duration = Duration::from_millis(300);
-/// For the user's stderr, and for the record's file.
-const WRITE_LIMIT: Duration = Duration::from_millis(650);
-/// Nothing signals that the writer has begun.
-const WRITER_PAUSE: Duration = Duration::from_millis(10);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
-    Deciding,
-    Writing,
-}
+/// For what gives no signal, such as the start of a write.
+const POLL_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
 pub struct SyncRequest {
@@ -29,20 +18,13 @@ pub struct SyncRequest {
     pub number: Option<u64>,
     pub kind: SyncKind,
     arrived: Instant,
-    phase: Phase,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    Done,
-    /// Until then at the latest.
-    Pending(Instant),
+    is_deciding: bool,
 }
 
 impl SyncRequest {
-    pub fn new(number: Option<u64>, kind: SyncKind, pipeline: &mut Pipeline) -> Self {
-        pipeline.request_scan(kind.into());
-        Self { number, kind, arrived: Instant::now(), phase: Phase::Deciding }
+    pub fn new(number: Option<u64>, kind: SyncKind, scanner: &mut Scanner) -> Self {
+        scanner.request_scan(kind.into());
+        Self { number, kind, arrived: Instant::now(), is_deciding: kind >= SyncKind::Flush }
     }
 
     pub fn urgency(&self) -> Urgency {
@@ -53,58 +35,35 @@ impl SyncRequest {
         }
     }
 
-    /// Has the pipeline decide what is open, and give up its last lines. Call it after a scan.
-    pub fn conclude(&mut self, pipeline: &mut Pipeline) {
-        if self.kind == SyncKind::Scan {
-            return;
+    /// Has the scanner decide what is open. Returns whether the step's last lines are due. Call it after a scan.
+    pub fn conclude(&mut self, scanner: &mut Scanner, awaits_the_stop: bool) -> bool {
+        if self.is_deciding && scanner.is_decided() && !awaits_the_stop {
+            self.is_deciding = false;
+        } else if self.is_deciding && self.arrived.elapsed() >= DECIDE_LIMIT {
+            scanner.request_scan(Reason::LastChance);
+            self.is_deciding = false;
         }
-        if self.phase == Phase::Deciding {
-            if pipeline.is_decided() {
-                self.phase = Phase::Writing;
-            } else if self.arrived.elapsed() >= DECIDE_LIMIT {
-                pipeline.request_scan(Reason::LastChance);
-                self.phase = Phase::Writing;
-            }
-        }
-        if self.phase == Phase::Writing && pipeline.requested_scan().is_none() {
-            let sinks = &mut pipeline.sinks;
-            sinks.user.sum_up();
-            if let Some(devices) = &mut sinks.devices
-                && devices.last_chance().is_some_and(|last| last <= Instant::now())
-                && let Some(line) = devices.hang_up()
-            {
-                sinks.user.add_line(line);
-            }
-        }
+        self.kind >= SyncKind::Flush && !self.is_deciding && scanner.requested_scan().is_none()
     }
 
-    pub fn status(&self, pipeline: &Pipeline, stderr: &Stderr, awaits_a_line: bool) -> Status {
+    /// `None` if it can be answered. `has_other_work` is about lines that are yet to come, and the record.
+    pub fn pending_until(
+        &self,
+        scanner: &Scanner,
+        outbox: &Outbox,
+        has_other_work: bool,
+    ) -> Option<Instant> {
         let now = Instant::now();
-        if pipeline.requested_scan().is_some() {
-            return Status::Pending(now);
+        if scanner.requested_scan().is_some() {
+            return Some(now);
         }
-        if self.kind == SyncKind::Scan {
-            let limit = stderr.busy_since().map(|since| since + BRIEF_WRITE);
-            return limit.filter(|&limit| limit > now).map_or(Status::Done, Status::Pending);
+        if self.kind < SyncKind::Flush {
+            return outbox
+                .busy_since()
+                .map(|since| since + BRIEF_WRITE)
+                .filter(|&limit| limit > now);
         }
-        let sinks = &pipeline.sinks;
-        let last_chance = sinks.devices.as_ref().and_then(|devices| devices.last_chance());
-        let is_recording = sinks.recorder.as_ref().is_some_and(|it| it.busy_signal().is_some());
-        let has_work = last_chance.is_some()
-            || (awaits_a_line && self.kind == SyncKind::Flush)
-            || sinks.user.has_lines()
-            || stderr.busy_since().is_some()
-            || (is_recording && self.kind == SyncKind::Stop);
-        let (decide_limit, write_limit) = (self.arrived + DECIDE_LIMIT, self.arrived + WRITE_LIMIT);
-        if self.phase == Phase::Deciding {
-            Status::Pending(decide_limit)
-        } else if has_work && now < write_limit {
-            let next = [Some(decide_limit).filter(|&limit| limit > now), last_chance];
-            Status::Pending(next.into_iter().flatten().fold(write_limit, Instant::min))
-        } else if stderr.is_behind(pipeline) {
-            Status::Pending(now + WRITER_PAUSE)
-        } else {
-            Status::Done
-        }
+        let has_work = (has_other_work || !outbox.is_idle()) && now < self.arrived + WRITE_LIMIT;
+        (self.is_deciding || has_work || outbox.is_behind()).then_some(now + POLL_PAUSE)
     }
 }

@@ -2,7 +2,11 @@
 
 use crate::notifier::Notifier;
 use nix::poll::PollFlags;
-use oomwatch::pipeline::{Outcome, Pipeline, Reason};
+use oomparse::cgroup::Version;
+use oomwatch::cgroups::StepCgroups;
+use oomwatch::context::Context;
+use oomwatch::scanner::{Reason, Scan, Scanner};
+use oomwatch::sources::counters::Counters;
 use oomwatch::sources::kmsg::{Interest, Position};
 use oomwatch::{log, wait};
 use std::os::fd::{AsFd, BorrowedFd};
@@ -56,14 +60,16 @@ impl Wakeups {
     /// What to wait for, and until when.
     pub fn interest<'a>(
         &'a self,
-        pipeline: &'a Pipeline,
+        scanner: &'a Scanner,
     ) -> (Option<(BorrowedFd<'a>, PollFlags)>, Option<Instant>) {
         match &self.0 {
-            Mode::Log { .. } => match pipeline.log_interest(Instant::now()) {
-                Some(Interest::Readable(log)) => (Some((log, PollFlags::POLLIN)), None),
-                Some(Interest::Time(time)) => (None, Some(time)),
-                None => (None, None),
-            },
+            Mode::Log { .. } => {
+                match scanner.kmsg.as_ref().map(|kmsg| kmsg.interest(Instant::now())) {
+                    Some(Interest::Readable(log)) => (Some((log, PollFlags::POLLIN)), None),
+                    Some(Interest::Time(time)) => (None, Some(time)),
+                    None => (None, None),
+                }
+            }
             Mode::Skipping { notifier, mark } => {
                 (Some(notifier.interest()), Some(mark.since + SKIP_PACE))
             }
@@ -74,16 +80,16 @@ impl Wakeups {
     }
 
     /// Returns whether to read the log now. `is_ready` is about the descriptor of `interest`.
-    pub fn after_wait(&mut self, pipeline: &mut Pipeline, is_ready: bool) -> bool {
+    pub fn after_wait(&mut self, scanner: &mut Scanner, is_ready: bool) -> bool {
         let now = Instant::now();
         match &mut self.0 {
             Mode::Skipping { mark, .. } => {
-                let is_wanted = is_ready || pipeline.deadline().is_some();
-                if !is_wanted && (now < mark.since + SKIP_PACE || skip(pipeline, mark)) {
+                let is_wanted = is_ready || scanner.deadline().is_some();
+                if !is_wanted && (now < mark.since + SKIP_PACE || skip(scanner, mark)) {
                     return false;
                 }
                 self.0 = Mode::log();
-                pipeline.request_scan(Reason::Routine);
+                scanner.request_scan(Reason::Routine);
             }
             Mode::Notifier { notifier, polls_left, next_poll } => {
                 if is_ready {
@@ -92,7 +98,7 @@ impl Wakeups {
                 if is_ready || (*polls_left > 0 && *next_poll <= now) {
                     *polls_left -= 1;
                     *next_poll = now + POLL_PACE;
-                    pipeline.request_scan(Reason::Routine);
+                    scanner.request_scan(Reason::Routine);
                     if notifier.reset().is_err() {
                         self.0 = Mode::HooksOnly;
                     }
@@ -103,11 +109,12 @@ impl Wakeups {
         true
     }
 
-    pub fn after_scan(&mut self, pipeline: &Pipeline, outcome: Outcome) {
+    pub fn after_scan(&mut self, scanner: &Scanner, scan: &Scan, context: &Context) {
         let now = Instant::now();
         let Mode::Log { foreign_kills, since } = &mut self.0 else { return };
-        if pipeline.log_interest(now).is_none() {
-            if let Some(cgroups) = pipeline.counted_cgroups() {
+        let counted = scanner.counters.as_ref().and(context.cgroups.as_ref());
+        if scanner.kmsg.is_none() {
+            if let Some(cgroups) = counted {
                 self.0 = match Notifier::open(cgroups) {
                     Ok(notifier) => Mode::Notifier { notifier, polls_left: 1, next_poll: now },
                     Err(error) => {
@@ -118,36 +125,46 @@ impl Wakeups {
             }
             return;
         }
-        let is_ours = outcome.reported > 0 || pipeline.deadline().is_some();
+        let is_ours = !scan.found.is_empty() || scanner.deadline().is_some();
         if is_ours || now > *since + STORM_WINDOW {
             *foreign_kills = 0;
             *since = now;
         }
         if !is_ours {
-            *foreign_kills += outcome.logged;
+            *foreign_kills += scan.logged;
         }
-        if *foreign_kills >= STORM_KILLS && pipeline.is_decided() {
-            self.0 = start_skipping(pipeline).unwrap_or_else(Mode::log);
+        if *foreign_kills >= STORM_KILLS && scanner.is_decided() {
+            self.0 = counted.and_then(|it| start_skipping(scanner, it)).unwrap_or_else(Mode::log);
         }
     }
 }
 
-fn start_skipping(pipeline: &Pipeline) -> Option<Mode> {
-    let cgroups = pipeline.counted_cgroups().filter(|_| pipeline.counters_see_every_kill())?;
+fn counters_stand_still(scanner: &Scanner) -> bool {
+    scanner.counters.as_ref().is_some_and(Counters::stand_still)
+}
+
+fn start_skipping(scanner: &Scanner, cgroups: &StepCgroups) -> Option<Mode> {
+    let StepCgroups { hierarchy, step, .. } = cgroups;
+    let counts_all_cgroups = hierarchy.version == Version::V1 || hierarchy.counts_descendants(step);
+    if !(scanner.counts_every_task() && counts_all_cgroups) {
+        return None;
+    }
     let notifier = Notifier::open(cgroups).ok()?;
     notifier.reset().ok()?;
     let mark = Position::at_the_end().ok()?;
-    pipeline.counters_stand_still().then_some(Mode::Skipping { notifier, mark })
+    counters_stand_still(scanner).then_some(Mode::Skipping { notifier, mark })
 }
 
 /// Skips to the mark and sets a new one. Returns false if the storm is over, or a kill may be ours.
-fn skip(pipeline: &mut Pipeline, mark: &mut Position) -> bool {
+fn skip(scanner: &mut Scanner, mark: &mut Position) -> bool {
     // The kernel counts a kill before it prints the last line. So none before the mark is ours.
-    if !pipeline.counters_stand_still() {
+    if !counters_stand_still(scanner) {
         return false;
     }
     let has_more =
         wait::until([(mark.file.as_fd(), PollFlags::POLLIN)], Some(Instant::now())).any();
-    pipeline.skip_log_to(mark);
+    if let Some(kmsg) = &mut scanner.kmsg {
+        kmsg.skip_to(mark);
+    }
     has_more && mark.move_to_the_end().is_ok()
 }

@@ -69,7 +69,7 @@ fn lines_in_a_piece(lines: &[String]) -> usize {
 }
 
 /// A pipe or a terminal comes as a mere path, and is open only during a write.
-fn open(target: &OwnedFd) -> io::Result<File> {
+pub fn open(target: &OwnedFd) -> io::Result<File> {
     if OFlag::from_bits_truncate(fcntl(target, FcntlArg::F_GETFL)?).contains(OFlag::O_PATH) {
         let path = format!("/proc/self/fd/{}", target.as_raw_fd());
         OpenOptions::new().write(true).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(path)

@@ -17,6 +17,14 @@ pub fn counter(file: &[u8], key: &str) -> Option<u64> {
     })
 }
 
+/// Every key of such a file, with its value.
+pub fn counters(file: &[u8]) -> impl Iterator<Item = (&[u8], u64)> {
+    lines(file).filter_map(|line| {
+        let (key, value) = split_once(line, b" ")?;
+        Some((key, whole_number(value.trim_ascii())?))
+    })
+}
+
 /// A file that holds one number, such as `memory.max`. `None` also for both ways to say "no limit".
 pub fn value(file: &[u8]) -> Option<u64> {
     whole_number(file.trim_ascii()).filter(|&bytes| bytes < 1 << 60)

@@ -30,6 +30,8 @@ pub struct Kill<'a> {
     pub limit_kb: Option<u64>,
     /// What that cgroup held in memory.
     pub usage_kb: Option<u64>,
+    /// What it had in swap.
+    pub swap_kb: Option<u64>,
     /// That cgroup's statistics.
     pub stats: Option<&'a Stats>,
     /// For [`Scope::Numa`], the memory nodes, as a list such as `0-1`.

@@ -47,6 +47,11 @@ impl Stats {
         self.get("kernel").map(kb).or(self.kmem_kb).or_else(|| parts().map(kb))
     }
 
+    /// The `kmem:` line of cgroup v1, whose statistics have no key for kernel memory.
+    pub fn kmem_kb(&self) -> Option<u64> {
+        self.kmem_kb
+    }
+
     /// Takes `key 123` pairs on one line or several, or `key:123KB` pairs.
     pub(crate) fn add(&mut self, text: &[u8]) {
         let mut scan = Scan(text);

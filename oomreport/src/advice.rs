@@ -2,8 +2,8 @@
 
 use crate::cause::is_steps_own_limit;
 use crate::estimate::Basis;
-use crate::identity::defused;
-use crate::narrator::joined;
+use crate::line::joined;
+use crate::line::mask_mem_options;
 use crate::size::{exact, rounded_down, rounded_up};
 use crate::suggestion::{Bound, Suggestion, Verdict, held_on_a_full_node};
 use crate::{Cause, Facts, Growth, MemoryOption, Size, Victim, held};
@@ -38,11 +38,7 @@ fn for_slurms_limit(victim: &Victim) -> Option<String> {
     let request = match verdict {
         Verdict::Try(suggestion) => ask_for(victim, suggestion),
         Verdict::TryMore => {
-            let option = match victim.facts.option {
-                Some(MemoryOption::PerCpu(_)) => "--mem-per-cpu",
-                Some(MemoryOption::PerGpu(_)) => "--mem-per-gpu",
-                _ => "--mem",
-            };
+            let option = victim.facts.option.map_or("--mem", MemoryOption::flag);
             format!("Ask for more, with {option}{}.", or_less_shmem(victim))
         }
         Verdict::AtTheCeiling => {
@@ -52,6 +48,21 @@ fn for_slurms_limit(victim: &Victim) -> Option<String> {
             return Some(
                 "A larger request is unlikely to help, since most of this memory seems to be the kernel's. \
                  Use fewer processes, pipes, sockets or open files, or tell the cluster's admins."
+                    .into(),
+            );
+        }
+        Verdict::KernelOrDriverMemory => {
+            return Some(
+                "Most of this memory seems to be the kernel's. CUDA's managed memory counts as that: \
+                 if the job uses it, ask for more with --mem. Otherwise a larger request is unlikely to help: \
+                 use fewer processes, pipes, sockets or open files."
+                    .into(),
+            );
+        }
+        Verdict::UnwrittenData => {
+            return Some(
+                "A larger request is unlikely to help, since most of this memory was data that waited for a slow disk. \
+                 Write to a faster or a local disk, or call fsync now and then."
                     .into(),
             );
         }
@@ -68,8 +79,9 @@ fn ask_for(victim: &Victim, suggestion: Suggestion) -> String {
     let in_place =
         if suggestion.replaces_another { " in place of any other memory option" } else { "" };
     let request = format!(
-        "{ask}{}, such as {suggestion}{in_place}{}.",
+        "{ask}{}, such as {}{in_place}{}.",
         component.unwrap_or_default(),
+        suggestion.option,
         or_less_shmem(victim)
     );
     let (estimate, reason) = (suggestion.estimate, suggestion.estimate.reason());
@@ -78,7 +90,7 @@ fn ask_for(victim: &Victim, suggestion: Suggestion) -> String {
         (Some(Bound::Job), _) => {
             "That is all that the job has, and only an estimate of the need.".into()
         }
-        (Some(Bound::Ceiling), Basis::Blind) => {
+        (Some(Bound::Ceiling), Basis::Blind | Basis::AfterAllocation) => {
             "That is the most that a job can get here, and only an estimate of the need.".into()
         }
         (Some(Bound::Ceiling), _) => format!(
@@ -118,7 +130,7 @@ fn smaller_heap(victim: &Victim, verdict: Verdict) -> Option<String> {
 
 fn fewer_workers(victim: &Victim) -> Option<String> {
     if let Some(count) = held::workers(victim) {
-        let name = defused(victim.record.comm.as_ref()?);
+        let name = mask_mem_options(victim.record.comm.as_ref()?);
         return Some(format!(
             "Or run fewer workers at once on a node: there were {count} x {name}."
         ));

@@ -1,6 +1,6 @@
 //! The sentence that says what ran out.
 
-use crate::size::exact;
+use crate::size::{Size, exact};
 use crate::{Cause, Record, Victim};
 
 /// ` on node17`, or nothing.
@@ -8,16 +8,9 @@ pub(crate) fn on_node(record: &Record) -> String {
     record.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default()
 }
 
-/// The job's id as its user knows it, or else its SLUID.
-pub(crate) fn job_name(record: &Record) -> Option<String> {
-    let element =
-        record.array_job.zip(record.array_task).map(|(job, task)| format!("{job}_{task}"));
-    element.or(record.job.map(|job| job.to_string())).or_else(|| record.sluid.clone())
-}
-
 /// `Job 4711`, or `Step 4711.0` where the limit is the step's own.
 pub(crate) fn holder(victim: &Victim) -> String {
-    match (job_name(&victim.record), &victim.record.step, is_steps_own_limit(victim)) {
+    match (victim.record.job_name(), &victim.record.step, is_steps_own_limit(victim)) {
         (Some(job), Some(step), true) => format!("Step {job}.{step}"),
         (_, _, true) => "The step".into(),
         (Some(job), _, false) => format!("Job {job}"),
@@ -35,6 +28,17 @@ pub(crate) fn is_steps_own_limit(victim: &Victim) -> bool {
     record.cause == Cause::StepLimit && is_srun && is_lower
 }
 
+/// A sentence, if a notable part of the memory was in swap.
+fn swap(victim: &Victim) -> String {
+    let memory = victim.facts.memory;
+    let Some((usage_kb, swap_kb)) =
+        memory.usage_kb.zip(memory.swap_kb).filter(|&(usage, swap)| swap >= 1024.max(usage / 20))
+    else {
+        return String::new();
+    };
+    format!(" It held {} in memory and {} in swap.", Size::kb(usage_kb), Size::kb(swap_kb))
+}
+
 pub(crate) fn describe(victim: &Victim) -> String {
     let Victim { record, facts } = victim;
     let on = on_node(record);
@@ -44,18 +48,30 @@ pub(crate) fn describe(victim: &Victim) -> String {
         Cause::StepLimit if is_steps_own_limit(victim) => {
             let jobs = facts.job_limit_kb.map(|kb| format!(" The job's limit is {}.", exact(kb)));
             let jobs = jobs.unwrap_or_default();
-            format!("{holder} reached its own limit{of} of host memory{on}, and needed more.{jobs}")
+            format!(
+                "{holder} reached its own limit{of} of host memory{on}, and needed more.{jobs}{}",
+                swap(victim)
+            )
         }
         Cause::JobLimit | Cause::StepLimit => {
             let is_lower = |&asked: &u64| record.limit_kb.is_some_and(|kb| kb < asked - asked / 50);
             let asked = facts.allocated_kb.filter(is_lower).map(exact);
             let asked =
                 asked.map(|size| format!(" The site sets that limit below its request of {size}."));
-            let asked = asked.unwrap_or_default();
-            format!("{holder} reached its limit{of} of host memory{on}, and needed more.{asked}")
+            let lowered = facts.lowered_from_kb.map(|kb| {
+                format!(" It had started with {}, and that was lowered while it ran.", exact(kb))
+            });
+            let why = lowered.or(asked).unwrap_or_default();
+            format!(
+                "{holder} reached its limit{of} of host memory{on}, and needed more.{why}{}",
+                swap(victim)
+            )
         }
         Cause::CgroupLimit => match &facts.limit_cgroup {
-            Some(path) => format!("The cgroup {path} reached its limit{of} of host memory{on}."),
+            Some(path) => format!(
+                "The cgroup {path} reached its limit{of} of host memory{on}.{}",
+                swap(victim)
+            ),
             None => {
                 format!(
                     "A limit{of} on host memory was reached{on}. The kernel's log does not say which."

@@ -1,7 +1,8 @@
 //! The accelerators' own figures, which show that it was not their memory that ran out.
 
-use crate::{Line, Size, flat_json};
+use crate::{Line, Size};
 use oomparse::Printable;
+use serde::Deserialize;
 use std::time::Duration;
 
 /// These keep the line under the 1024 bytes at which Slurm splits it.
@@ -18,37 +19,37 @@ pub struct DeviceUse {
     fault: Option<String>,
 }
 
-type Members<'a> = &'a [(&'a str, &'a str)];
-
-fn value<'a>(object: Members<'a>, key: &str) -> Option<&'a str> {
-    object.iter().find(|(name, _)| *name == key).map(|&(_, value)| value)
+/// The keys that matter here, of a line of the service.
+#[derive(Deserialize)]
+struct Answer {
+    vendor: String,
+    index: u32,
+    name: Option<String>,
+    memory_used_kb: Option<u64>,
+    memory_total_kb: Option<u64>,
+    fault: Option<String>,
+    in_step: Option<bool>,
 }
 
-fn number(object: Members<'_>, key: &str) -> Option<u64> {
-    value(object, key)?.parse().ok()
-}
-
-/// A string as far as its first escape.
-fn text(object: Members<'_>, key: &str) -> Option<String> {
-    let raw = value(object, key)?.strip_prefix('"')?.split(['"', '\\']).next()?;
-    let shown: String = Printable::new(raw.as_bytes()).to_string().chars().take(MAX_TEXT).collect();
-    Some(shown).filter(|shown| !shown.is_empty())
+fn shown(text: Option<String>) -> Option<String> {
+    let text = text.filter(|text| !text.is_empty())?;
+    Some(Printable::new(text.as_bytes()).to_string().chars().take(MAX_TEXT).collect())
 }
 
 impl DeviceUse {
     /// Reads a line of the service. `None` unless it is a device that is proven to be the step's.
     pub fn parse(line: &[u8]) -> Option<Self> {
-        let object = &flat_json::members(str::from_utf8(line).ok()?)?;
-        value(object, "in_step")?.strip_prefix("true")?;
-        let is_gpu = matches!(text(object, "vendor")?.as_str(), "nvidia" | "intel" | "amd");
+        let answer =
+            serde_json::from_slice::<Answer>(line).ok().filter(|it| it.in_step == Some(true))?;
+        let is_gpu = matches!(answer.vendor.as_str(), "nvidia" | "intel" | "amd");
         let kind = if is_gpu { "GPU" } else { "device" };
-        let name = text(object, "name").map(|name| format!(" ({name})")).unwrap_or_default();
+        let name = shown(answer.name).map(|name| format!(" ({name})")).unwrap_or_default();
         let device = Self {
             is_gpu,
-            label: format!("{kind} {}{name}", number(object, "index")?),
-            used_kb: number(object, "memory_used_kb"),
-            total_kb: number(object, "memory_total_kb"),
-            fault: text(object, "fault"),
+            label: format!("{kind} {}{name}", answer.index),
+            used_kb: answer.memory_used_kb,
+            total_kb: answer.memory_total_kb,
+            fault: shown(answer.fault),
         };
         (device.used_kb.is_some() || device.fault.is_some()).then_some(device)
     }

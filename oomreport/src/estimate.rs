@@ -7,8 +7,8 @@ use crate::{Growth, Reservation, Size, Victim, held};
 const BLIND_PERCENT: u64 = 284;
 /// For what comes after the part that the evidence shows.
 const MARGIN_PERCENT: u64 = 125;
-/// A reservation that nobody saw being filled is not believed beyond so many times the limit.
-const CREDIBLE_TIMES: u64 = 12;
+/// The most that a mapping of unknown use leads to. It stays under four times any need, also when rounded up.
+const UNSURE_PERCENT: u64 = 375;
 /// What a JVM needs beside its heap.
 const JVM_KB: u64 = 128 << 10;
 
@@ -21,6 +21,10 @@ pub(crate) struct Estimate {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Basis {
     Reservation(Reservation),
+    /// The mapping that was being filled is too large to be taken for one allocation.
+    LargeMapping,
+    /// The allocation that was being filled needs less than the blind estimate.
+    AfterAllocation,
     /// The rate would have led to so much at the time limit.
     Rate {
         kb: u64,
@@ -40,12 +44,21 @@ impl Estimate {
     pub fn new(victim: &Victim, held_kb: u64) -> Self {
         let with_margin = |kb, basis| Self { kb: percent(kb, MARGIN_PERCENT), basis };
         let blind = Self { kb: percent(held_kb, BLIND_PERCENT), basis: Basis::Blind };
-        let reserved = credible_reservation(victim, held_kb)
+        let reserved = (victim.facts.reservation.filter(|it| it.was_seen_filling))
             .map(|it| with_margin(held_kb.saturating_add(it.unfilled_kb), Basis::Reservation(it)));
         // A reservation gives the least that it needs: a second array often follows the first.
         if let Some(reserved) = reserved.filter(|reserved| reserved.kb > blind.kb) {
-            return reserved;
+            let most_kb = percent(held_kb, UNSURE_PERCENT);
+            let is_unsure = victim.facts.reservation.is_some_and(|it| it.may_include_idle);
+            return match is_unsure && reserved.kb > most_kb {
+                true => Self { kb: most_kb, basis: Basis::LargeMapping },
+                false => reserved,
+            };
         }
+        let blind = match victim.facts.growth {
+            Some(Growth::Allocation { .. }) => Self { basis: Basis::AfterAllocation, ..blind },
+            _ => blind,
+        };
         // These two give the most that it can come to.
         let by_rate =
             at_the_time_limit(victim, held_kb).map(|kb| with_margin(kb, Basis::Rate { kb }));
@@ -66,13 +79,18 @@ impl Estimate {
     /// What it rests on, as the end of a sentence.
     pub fn reason(self) -> String {
         match self.basis {
-            Basis::Reservation(Reservation { unfilled_kb, processes, was_seen_filling }) => {
+            Basis::Reservation(Reservation { unfilled_kb, processes, .. }) => {
                 let who = match processes {
                     ..2 => "the process".into(),
                     many => format!("{many} processes"),
                 };
-                let filling = if was_seen_filling { ", and had begun to fill it" } else { "" };
-                format!("{who} had reserved {} more{filling}", Size::kb(unfilled_kb))
+                format!("{who} had reserved {} more, and had begun to fill it", Size::kb(unfilled_kb))
+            }
+            Basis::LargeMapping => {
+                "almost four times as much, since it was filling a large area and may not need all of it".into()
+            }
+            Basis::AfterAllocation => {
+                "about three times as much, which has room for that allocation and for more like it".into()
             }
             Basis::Rate { kb } => {
                 format!("at this rate, the job would hold {} at its time limit", Size::kb(kb))
@@ -83,14 +101,6 @@ impl Estimate {
             }
         }
     }
-}
-
-fn credible_reservation(victim: &Victim, held_kb: u64) -> Option<Reservation> {
-    // A record of an earlier release has only the victim's own sizes.
-    let reservation = victim.facts.reservation.or_else(|| Reservation::by_address_space(victim))?;
-    let is_credible = reservation.was_seen_filling
-        || reservation.unfilled_kb <= held_kb.saturating_mul(CREDIBLE_TIMES - 1);
-    is_credible.then_some(reservation)
 }
 
 fn at_the_time_limit(Victim { facts, .. }: &Victim, held_kb: u64) -> Option<u64> {

@@ -1,45 +1,56 @@
-use crate::{Cause, Growth, Record, Reservation};
-use oomparse::{Kill, Name, Printable, Scope, Stats};
-use std::cmp::Reverse;
+//! The circumstances of a kill. The fields are the keys of the record's `facts`.
+
+use crate::growth::Growth;
+use crate::memory::Memory;
+use crate::record::{Record, of_any_release};
+use oomparse::Name;
+use serde::{Deserialize, Serialize};
 
 /// A victim's record, with the circumstances that only its report tells.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs)]
 pub struct Victim {
     pub record: Record,
     pub facts: Facts,
 }
 
-/// The circumstances of a kill. Leave out whatever was not measured.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
+/// Whatever was not measured is left out.
+#[serde_with::apply(
+    Option => #[serde(skip_serializing_if = "Option::is_none")],
+    bool => #[serde(skip_serializing_if = "std::ops::Not::not")],
+    Vec => #[serde(skip_serializing_if = "Vec::is_empty")],
+)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Facts {
     /// The cgroup whose limit was met.
     pub limit_cgroup: Option<String>,
     /// What that cgroup held.
-    pub usage_kb: Option<u64>,
-    /// Its processes' private memory.
-    pub anon_kb: Option<u64>,
-    /// Its cached files, with its shared memory.
-    pub file_kb: Option<u64>,
-    /// Its shared memory and tmpfs files.
-    pub shmem_kb: Option<u64>,
-    /// Its kernel memory.
-    pub kernel_kb: Option<u64>,
+    #[serde(flatten)]
+    pub memory: Memory,
     /// Its programs, largest first.
     pub consumers: Vec<Consumer>,
     /// The limit of the job's cgroup.
     pub job_limit_kb: Option<u64>,
     /// The memory that Slurm set aside for the job on this node.
     pub allocated_kb: Option<u64>,
+    /// What it was at the step's start, if it has been lowered since.
+    pub lowered_from_kb: Option<u64>,
     /// The option that it was asked for with.
+    #[serde(deserialize_with = "of_any_release")]
     pub option: Option<MemoryOption>,
+    /// The job may have been given another memory option than `option`, or another value.
+    pub option_is_unsure: bool,
+    /// How often the job had been requeued before this run, if it had been.
+    pub restarts: Option<u32>,
+    /// The job's place in a heterogeneous job.
+    pub component: Option<u32>,
+    /// The most that Slurm or the site gives a job on this node.
+    pub ceiling_kb: Option<u64>,
     /// What the job held on this node just after the kill, without caches.
     pub job_held_kb: Option<u64>,
-    /// The most that the job has held on this node.
+    /// The most that the job has held on this node, with caches.
     pub job_peak_kb: Option<u64>,
-    /// The node's memory.
+    /// The node's host memory.
     pub node_kb: Option<u64>,
     /// The NUMA nodes that ran out, as a list such as `0-1`.
     pub memory_nodes: Option<String>,
@@ -55,11 +66,10 @@ pub struct Facts {
     pub not_a_limit: bool,
     /// The step has GPUs.
     pub has_gpus: bool,
-    /// The rows of the kernel's table. They are not stored: `consumers` and `reservation` sum them up.
-    pub processes: Vec<Process>,
-    /// What the victim and its like had reserved and would have filled.
+    /// The whole step ends with this kill.
+    pub ends_step: bool,
     pub reservation: Option<Reservation>,
-    /// How the memory grew.
+    #[serde(deserialize_with = "of_any_release")]
     pub growth: Option<Growth>,
     /// The victim's interpreter and script, such as `python3 fit.py`. It can hold secrets.
     pub script: Option<String>,
@@ -67,70 +77,113 @@ pub struct Facts {
     pub java_heap_kb: Option<u64>,
     /// How long the job could still have run.
     pub time_left_s: Option<u64>,
-    /// The most that Slurm or the site gives a job on this node.
-    pub ceiling_kb: Option<u64>,
-    /// The job may have been given another memory option than `option`, or another value.
-    pub option_is_unsure: bool,
-    /// The job's place in a heterogeneous job.
-    pub component: Option<u32>,
-    /// The whole step ends with this kill.
-    pub ends_step: bool,
     /// The address of the site's own page.
     pub help: Option<String>,
+    /// The job is `oom-detect doctor --try`.
+    pub is_trial: bool,
+    /// The rows of the kernel's table. They are not stored: `consumers` sums them up.
+    #[serde_with(skip_apply)]
+    #[serde(skip)]
+    pub processes: Vec<Process>,
+    /// The step runs on with nobody at a terminal. It is not stored, since it holds only at that moment.
+    #[serde_with(skip_apply)]
+    #[serde(skip)]
+    pub may_hang: bool,
 }
 
 /// One process at the moment of the kill.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Process {
     /// Its process id, not a thread's.
     pub pid: u32,
-    /// Its name.
     pub name: Name,
-    /// Its address space.
     pub total_vm_kb: u64,
-    /// Its resident memory.
     pub rss_kb: u64,
     /// The same, without files and shared memory, where the kernel says.
     pub anon_kb: Option<u64>,
-    /// What is left of an allocation that it was seen to fill.
-    pub unfilled_kb: u64,
 }
 
 /// The processes of one name and script.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Consumer {
     /// Their name, as it is shown.
     pub name: String,
-    /// How many there are.
+    /// Their interpreter and script, where that is known. It can hold secrets.
+    pub script: Option<String>,
     pub processes: u32,
     /// The sum of their resident memory, in which a shared page counts once for each.
     pub rss_kb: u64,
     /// The same, without files and shared memory, where the kernel says.
     pub anon_kb: Option<u64>,
-    /// Their interpreter and script, where that is known. It can hold secrets.
-    pub script: Option<String>,
+    /// The resident memory of the one that started the others, and so is no worker itself.
+    pub parent_kb: Option<u64>,
 }
 
 /// A `memory.oom.group` kill.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
     /// The victim that the kernel chose.
     pub first_pid: Option<u32>,
 }
 
+/// What the victim and other processes had yet to fill of their allocations.
+#[serde_with::apply(bool => #[serde(skip_serializing_if = "std::ops::Not::not")])]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reservation {
+    /// Of all of them together.
+    pub unfilled_kb: u64,
+    /// How many have a notable part in that.
+    pub processes: u32,
+    /// Without this it is mere address space, as stored records can have it, and counts for nothing.
+    pub was_seen_filling: bool,
+    /// The kernel joins mappings that touch, so part of this one may never be meant for use.
+    pub may_include_idle: bool,
+}
+
 /// How a job asked for its memory, with the value in MiB.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MemoryOption {
-    /// `--mem`
+    #[serde(rename = "per_node_mb")]
     PerNode(u64),
-    /// `--mem-per-cpu`
+    #[serde(rename = "per_cpu_mb")]
     PerCpu(u64),
-    /// `--mem-per-gpu`
+    #[serde(rename = "per_gpu_mb")]
     PerGpu(u64),
+}
+
+impl MemoryOption {
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::PerNode(_) => "--mem",
+            Self::PerCpu(_) => "--mem-per-cpu",
+            Self::PerGpu(_) => "--mem-per-gpu",
+        }
+    }
+
+    pub fn mb(self) -> u64 {
+        let (Self::PerNode(mb) | Self::PerCpu(mb) | Self::PerGpu(mb)) = self;
+        mb
+    }
+
+    /// The same option with another value.
+    pub fn with_mb(self, mb: u64) -> Self {
+        match self {
+            Self::PerNode(_) => Self::PerNode(mb),
+            Self::PerCpu(_) => Self::PerCpu(mb),
+            Self::PerGpu(_) => Self::PerGpu(mb),
+        }
+    }
+}
+
+/// As it is typed, such as `--mem=300M`.
+impl std::fmt::Display for MemoryOption {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}={}", self.flag(), crate::size::exact(self.mb().saturating_mul(1024)))
+    }
 }
 
 impl From<Record> for Victim {
@@ -140,38 +193,6 @@ impl From<Record> for Victim {
 }
 
 impl Victim {
-    /// What the kernel's log alone says. The caller knows the clock, and so adds the time.
-    pub fn from_kill(kill: &Kill<'_>) -> Self {
-        let record = Record::from_kill(kill);
-        let shown = |raw| Printable::new(raw).to_string();
-        let mut facts = Facts {
-            limit_cgroup: kill.limit_cgroup.map(shown),
-            node_kb: kill.ram_pages.zip(kill.page_kb).map(|(pages, kb)| pages.saturating_mul(kb)),
-            memory_nodes: kill.memory_nodes.map(shown),
-            group: kill.group.map(|group| Group { first_pid: group.first_pid }),
-            unconfirmed: !kill.confirmed,
-            manual: kill.scope == Scope::Manual,
-            not_a_limit: kill.scope == Scope::NodeOrNuma,
-            ..Facts::default()
-        };
-        // A table of the node, or of a cgroup above the job, shows other people's processes.
-        let is_own = record.cause.is_slurms_limit()
-            || (record.cause == Cause::CgroupLimit && record.step.is_none());
-        if is_own {
-            facts.usage_kb = kill.usage_kb;
-            facts.anon_kb = kill.stats.and_then(Stats::anon_kb);
-            facts.file_kb = kill.stats.and_then(Stats::file_kb);
-            facts.shmem_kb = kill.stats.and_then(Stats::shmem_kb);
-            facts.kernel_kb = kill.stats.and_then(Stats::kernel_kb);
-            facts.consumers = consumers(kill).unwrap_or_default();
-            facts.processes = processes(kill).unwrap_or_default();
-        }
-        let mut victim = Self { record, facts };
-        victim.facts.reservation = Reservation::by_address_space(&victim);
-        victim.update_suggestion();
-        victim
-    }
-
     /// A copy that others than the job's user may see.
     pub fn without_commands(&self) -> Self {
         let mut public = self.clone();
@@ -180,37 +201,4 @@ impl Victim {
         public.facts.consumers.iter_mut().for_each(|consumer| consumer.script = None);
         public
     }
-}
-
-fn is_slurmstepd(uid: u32, name: Name) -> bool {
-    uid == 0 && name.as_bytes() == b"slurmstepd"
-}
-
-fn processes(kill: &Kill<'_>) -> Option<Vec<Process>> {
-    let (table, page_kb) = kill.table.zip(kill.page_kb)?;
-    let rows = table.rows().iter().filter(|row| !is_slurmstepd(row.uid, row.name));
-    let processes = rows.map(|row| Process {
-        pid: row.tgid,
-        name: row.name,
-        total_vm_kb: row.total_vm_pages.saturating_mul(page_kb),
-        rss_kb: row.rss_pages.saturating_mul(page_kb),
-        anon_kb: row.anon_pages.map(|pages| pages.saturating_mul(page_kb)),
-        unfilled_kb: 0,
-    });
-    Some(processes.collect())
-}
-
-fn consumers(kill: &Kill<'_>) -> Option<Vec<Consumer>> {
-    let (table, page_kb) = kill.table.zip(kill.page_kb)?;
-    let mut programs: Vec<_> = table.programs().iter().collect();
-    programs.retain(|program| !is_slurmstepd(program.uid, program.name));
-    programs.sort_by_key(|program| Reverse(program.rss_pages));
-    let consumers = programs.iter().map(|program| Consumer {
-        name: program.name.to_string(),
-        processes: program.processes,
-        rss_kb: program.rss_pages.saturating_mul(page_kb),
-        anon_kb: program.anon_pages.map(|pages| pages.saturating_mul(page_kb)),
-        script: None,
-    });
-    Some(consumers.collect())
 }

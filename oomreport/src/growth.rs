@@ -2,11 +2,11 @@
 
 use crate::Size;
 use crate::span::Span;
+use serde::{Deserialize, Serialize};
 
 /// How the memory grew until the kill, as far as samples show.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Growth {
     /// The victim reserved so much at once, and was seen to fill it.
     Allocation { kb: u64 },

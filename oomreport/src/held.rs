@@ -3,17 +3,14 @@
 //! The usage and the victim's own size are exact. The kernel's statistics can be stale, and the
 //! other processes' sizes count shared pages many times. So each takes only what those before it left.
 
-use crate::identity::defused;
-use crate::{Consumer, Facts, Size, Victim};
+use crate::line::mask_mem_options;
+use crate::{Consumer, Facts, Memory, Size, Victim};
 use std::fmt;
 
 const MAX_PROGRAMS: usize = 3;
-const TMPFS: &str = "shared memory or files in tmpfs such as /dev/shm";
 
 /// One part of what filled the memory. It displays as `4 x python3 about 11.2G`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs)]
 pub struct Held {
     pub label: String,
     pub kb: u64,
@@ -42,6 +39,9 @@ struct Parts {
     /// Private memory that the statistics have and no listed program does.
     other_processes: u64,
     shmem: u64,
+    locked: u64,
+    hugetlb: u64,
+    dirty: u64,
     file_cache: u64,
     kernel: u64,
     unaccounted: u64,
@@ -54,15 +54,11 @@ struct Share {
     is_estimate: bool,
 }
 
-impl Facts {
+impl Memory {
     /// Whether the statistics fail to add up to the usage. The kernel refreshes them only now and then.
     pub fn has_stale_stats(&self) -> bool {
-        let (Some(usage), Some(anon), Some(file)) = (self.usage_kb, self.anon_kb, self.file_kb)
-        else {
-            return true;
-        };
-        let sum = anon.saturating_add(file).saturating_add(self.kernel_kb.unwrap_or(0));
-        sum.abs_diff(usage) >= smallest_shown(usage)
+        let sizes = self.unexplained_kb().zip(self.usage_kb);
+        sizes.is_none_or(|(unexplained, usage)| unexplained >= smallest_shown(usage))
     }
 }
 
@@ -83,15 +79,26 @@ fn split(victim: &Victim, usage: u64) -> Parts {
         taken
     };
     let own = take(record.anon_rss_kb);
-    let shmem = take(facts.shmem_kb);
-    let kernel = take(facts.kernel_kb);
-    let file_cache = take(facts.file_kb.map(|kb| kb.saturating_sub(shmem)));
-
+    let memory = &facts.memory;
+    let [shmem, locked, hugetlb, kernel] =
+        [memory.shmem_kb, memory.locked_kb, memory.hugetlb_kb, memory.kernel_kb].map(&mut take);
+    let cache = take(memory.file_kb.map(|kb| kb.saturating_sub(shmem + locked)));
+    let dirty = memory.dirty_kb.unwrap_or(0).min(cache);
     let programs = share_out(victim, own, left);
     left -= programs.iter().map(|program| program.kb).sum::<u64>() - own;
     let (other_processes, unaccounted) =
-        if facts.has_stale_stats() { (0, left) } else { (left, 0) };
-    Parts { programs, other_processes, shmem, file_cache, kernel, unaccounted }
+        if memory.has_stale_stats() { (0, left) } else { (left, 0) };
+    Parts {
+        programs,
+        other_processes,
+        shmem,
+        locked,
+        hugetlb,
+        dirty,
+        file_cache: cache - dirty,
+        kernel,
+        unaccounted,
+    }
 }
 
 /// The victim's program gets `own`. All other processes share `available`, if they claim more.
@@ -137,29 +144,67 @@ fn victims_program(Victim { record, facts }: &Victim) -> Option<usize> {
     likely.or_else(|| consumers.position(is_its))
 }
 
-/// How many processes of the victim's program held a large part of the memory together.
+/// How many workers of the victim's program held a large part of the memory together.
 pub(crate) fn workers(victim: &Victim) -> Option<u32> {
     let program = &victim.facts.consumers[victims_program(victim)?];
+    let usage = victim.facts.memory.usage_kb?;
     let is_shared = victim.record.rss_kb? <= program.rss_kb / 3 * 2;
-    let is_large = program.rss_kb >= victim.facts.usage_kb? / 2;
-    (is_shared && is_large).then_some(program.processes)
+    // A worker's size counts its parent's pages again. Only what the parent leaves can be the workers' own.
+    let own_kb = program.rss_kb.min(usage).saturating_sub(program.parent_kb.unwrap_or(0));
+    let count = program.processes.saturating_sub(program.parent_kb.is_some().into());
+    // Where no parent is known, sizes that add up to far more than the usage show that there is one.
+    let is_a_family = program.parent_kb.is_none()
+        && program.anon_kb.unwrap_or(program.rss_kb) > usage.saturating_add(usage / 2);
+    (is_shared && own_kb >= usage / 2 && count >= 2 && !is_a_family).then_some(count)
 }
 
-/// What stale statistics leave out has most likely gone to their largest part.
-pub(crate) fn is_mostly_kernel(victim: &Victim) -> bool {
-    victim.facts.usage_kb.is_some_and(|usage| {
-        let Parts { kernel, unaccounted, .. } = split(victim, usage);
-        kernel > usage - unaccounted - kernel
-    })
+/// The kind of memory that had the larger part of a limit, where that decides the cure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bulk {
+    Kernel,
+    /// The same, or pages that a GPU's driver took for the job. A log does not say whether it had a GPU.
+    KernelOrDriver,
+    UnwrittenData,
+    Other,
+}
+
+/// NVIDIA's driver charges managed memory as kernel memory with no key of its own.
+fn may_be_a_drivers(memory: &Memory) -> bool {
+    memory.kernel_other_kb.zip(memory.kernel_kb).is_none_or(|(other, all)| other > all / 2)
+}
+
+pub(crate) fn bulk(victim: &Victim) -> Bulk {
+    let facts = &victim.facts;
+    let Some(usage) = facts.memory.usage_kb else { return Bulk::Other };
+    let Parts { kernel, dirty, unaccounted, .. } = split(victim, usage);
+    // What stale statistics leave out has most likely gone to their largest part.
+    let is_most = |kb: u64| kb > usage - unaccounted - kb;
+    match (is_most(kernel), may_be_a_drivers(&facts.memory)) {
+        (true, true) if facts.has_gpus => Bulk::Other,
+        (true, true) if facts.allocated_kb.is_none() => Bulk::KernelOrDriver,
+        (true, _) => Bulk::Kernel,
+        (false, _) if dirty > usage / 2 => Bulk::UnwrittenData,
+        (false, _) => Bulk::Other,
+    }
+}
+
+/// CUDA's pinned memory is shared memory too. It is mapped, and has no file in /dev/shm.
+fn shmem_label(Victim { record, facts }: &Victim, shmem: u64) -> &'static str {
+    let is_mapped = record.shmem_rss_kb.is_some_and(|kb| kb > shmem / 2);
+    if facts.has_gpus || (is_mapped && facts.allocated_kb.is_none()) {
+        "shared memory, such as pinned GPU buffers or files in /dev/shm,"
+    } else {
+        "shared memory or files in tmpfs such as /dev/shm"
+    }
 }
 
 pub(crate) fn shmem_is_large(victim: &Victim) -> bool {
-    victim.facts.usage_kb.is_some_and(|usage| is_large(split(victim, usage).shmem, usage))
+    victim.facts.memory.usage_kb.is_some_and(|usage| is_large(split(victim, usage).shmem, usage))
 }
 
 /// A list such as `4 x python3 11.2G; kernel 180M`.
 pub(crate) fn describe(victim: &Victim) -> Option<String> {
-    let usage = victim.facts.usage_kb?;
+    let usage = victim.facts.memory.usage_kb?;
     let parts = split(victim, usage);
     let victim_is_main = victim.record.anon_rss_kb.is_some_and(|kb| kb >= usage - usage / 4);
     if victim_is_main && !is_large(parts.shmem, usage) && !is_large(parts.kernel, usage) {
@@ -172,14 +217,16 @@ impl Victim {
     /// What filled the limit. The parts add up to the usage, less a small rest. Empty if that is not known.
     pub fn held(&self) -> Vec<Held> {
         // Without a table or statistics, the report says nothing of the rest.
-        let Facts { usage_kb, consumers, anon_kb, shmem_kb, kernel_kb, .. } = &self.facts;
+        let Facts {
+            memory: Memory { usage_kb, anon_kb, shmem_kb, kernel_kb, .. }, consumers, ..
+        } = &self.facts;
         let is_known = !consumers.is_empty() || anon_kb.or(*shmem_kb).or(*kernel_kb).is_some();
         usage_kb.filter(|_| is_known).map_or(Vec::new(), |usage| list(self, usage))
     }
 }
 
 fn list(victim: &Victim, usage: u64) -> Vec<Held> {
-    let (parts, shmem_kb) = (split(victim, usage), victim.facts.shmem_kb);
+    let (parts, shmem_kb) = (split(victim, usage), victim.facts.memory.shmem_kb);
     let smallest = smallest_shown(usage);
     let is_named = |program: &&Share| program.kb >= smallest;
     let named = parts.programs.iter().take(MAX_PROGRAMS).take_while(is_named).count();
@@ -194,12 +241,20 @@ fn list(victim: &Victim, usage: u64) -> Vec<Held> {
     // Old kernels count tmpfs among the cached files, and nowhere else.
     let cache_label =
         if shmem_kb.is_some() { "cached files" } else { "shared memory or cached files" };
+    let is_managed = victim.facts.has_gpus
+        && is_large(parts.kernel, usage)
+        && may_be_a_drivers(&victim.facts.memory);
+    let kernel_label =
+        if is_managed { "kernel, which includes CUDA's managed memory," } else { "kernel" };
     let mut small_parts = 0;
     for (label, kb) in [
         (others_label.as_str(), others),
-        (TMPFS, parts.shmem),
+        (shmem_label(victim, parts.shmem), parts.shmem),
+        ("files locked in memory", parts.locked),
+        ("huge pages", parts.hugetlb),
+        ("data not yet written to disk", parts.dirty),
         (cache_label, parts.file_cache),
-        ("kernel", parts.kernel),
+        (kernel_label, parts.kernel),
         ("unaccounted for", parts.unaccounted),
     ] {
         if kb >= smallest {
@@ -221,7 +276,7 @@ impl Share {
             many => format!("{many} x "),
         };
         Held {
-            label: format!("{count}{}", defused(&self.name)),
+            label: format!("{count}{}", mask_mem_options(&self.name)),
             kb: self.kb,
             is_estimate: self.is_estimate,
         }

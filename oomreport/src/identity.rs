@@ -1,8 +1,12 @@
 //! The lines that say who died.
 
-use crate::cause::{job_name, on_node};
+use crate::cause::on_node;
+use crate::line::mask_mem_options;
 use crate::span::Span;
 use crate::{Line, Record, Role, Victim};
+
+/// Starts the line that holds only while the job runs.
+pub const IF_IT_HANGS: &str = "The job may hang now.";
 
 fn pid(record: &Record) -> String {
     record.pid.map_or("?".into(), |pid| pid.to_string())
@@ -37,12 +41,11 @@ pub(crate) fn describe(victim: &Victim) -> String {
         _ => format!("task {task}"),
     });
     let step =
-        job_name(record).zip(record.step.as_ref()).map(|(job, step)| format!("step {job}.{step}"));
+        record.job_name().zip(record.step.as_ref()).map(|(job, step)| format!("step {job}.{step}"));
     let mut text = match (task, record.role, step) {
-        (None, _, Some(step)) if record.is_slurmstepd() => format!(
-            "{who} was slurmstepd, the part of Slurm that runs {step}. \
-             If the job hangs now, cancel it with scancel."
-        ),
+        (None, _, Some(step)) if record.is_slurmstepd() => {
+            format!("{who} was slurmstepd, the part of Slurm that runs {step}.")
+        }
         (Some(task), Some(Role::Task), _) => format!("{who} was {task} itself."),
         (Some(task), Some(Role::Child), _) => format!("{who} was a child of {task}."),
         (Some(task), None, Some(step)) => format!("{who} belonged to {task} of {step}."),
@@ -66,23 +69,17 @@ pub(crate) fn describe(victim: &Victim) -> String {
 }
 
 fn command(record: &Record) -> Option<String> {
-    let command = defused(record.command.as_ref()?);
+    let command = mask_mem_options(record.command.as_ref()?);
     let rank = record.rank.map(|rank| format!(" as rank {rank}")).unwrap_or_default();
     let time = record.run_time_ms.map(|ms| format!(" for {}", Span(ms))).unwrap_or_default();
     Some(format!(" It had run `{command}`{rank}{time}."))
 }
 
-/// Scripts take a report's first `--mem=SIZE` as the size to try, so the user's own text shows none.
-pub(crate) fn defused(text: &str) -> String {
-    let options = ["--mem", "--mem-per-cpu", "--mem-per-gpu"];
-    options.iter().fold(text.into(), |text, it| text.replace(&format!("{it}="), &format!("{it} ")))
-}
-
-/// What the loss of a child can do to the task that goes on without it.
-pub(crate) fn outlook(Victim { record, facts }: &Victim) -> Option<String> {
-    if record.role != Some(Role::Child) || facts.group.is_some() || facts.ends_step {
-        return None;
-    }
-    let cancel = job_name(record).map_or("cancel it".into(), |job| format!("run `scancel {job}`"));
-    Some(format!("The job may hang now, or end with incomplete results. If it hangs, {cancel}."))
+/// What the loss can do to a step that goes on without the victim.
+pub(crate) fn outlook(Victim { record, facts }: &Victim) -> Vec<Line> {
+    let goes_on = record.role == Some(Role::Child) && facts.group.is_none() && !facts.ends_step;
+    let results = "Only that process was killed, so the job's results may be incomplete.";
+    let hang = record.job_name().filter(|_| facts.may_hang && (goes_on || record.is_slurmstepd()));
+    let hang = hang.map(|job| format!("{IF_IT_HANGS} If it does, run `scancel {job}`."));
+    [goes_on.then(|| results.into()), hang].into_iter().flatten().map(Line::note).collect()
 }

@@ -1,39 +1,42 @@
-//! Turns a kill into a verdict: the cause, what held the memory and what to change.
+//! What a job held, the estimate and the wording, for the plugin and the command alike.
 //!
-//! The plugin and the command both word their reports here. Nothing in this crate does I/O.
+//! Nothing in this crate does I/O. It is internal, and its API can change in any release.
 
 #![forbid(unsafe_code)]
-#![warn(missing_docs)]
 
 mod advice;
 mod cause;
 mod devices;
 mod estimate;
 mod facts;
-mod flat_json;
+mod from_log;
 mod growth;
 mod held;
 mod identity;
 mod json;
+mod line;
+mod memory;
 mod narrator;
 mod notice;
+mod peak;
 mod record;
-mod reservation;
+mod retry;
 mod size;
 mod span;
 mod suggestion;
 mod syslog;
 mod tally;
-mod timestamp;
 
 pub use devices::DeviceUse;
-pub use facts::{Consumer, Facts, Group, MemoryOption, Process, Victim};
+pub use facts::{Consumer, Facts, Group, MemoryOption, Process, Reservation, Victim};
 pub use growth::Growth;
 pub use held::Held;
-pub use json::Json;
-pub use narrator::{Line, Narrator};
+pub use identity::IF_IT_HANGS;
+pub use line::Line;
+pub use memory::Memory;
+pub use narrator::Narrator;
+pub use peak::{Doubt, Peak, PeakRecord};
 pub use record::{Cause, Record, Role, Source};
-pub use reservation::Reservation;
+pub use retry::Outcome;
 pub use size::Size;
 pub use tally::Tally;
-pub use timestamp::Timestamp;

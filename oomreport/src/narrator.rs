@@ -1,86 +1,31 @@
-use crate::{Cause, Timestamp, Victim, advice, cause, held, identity};
+//! Puts the sentences of a report together.
+
+use crate::line::{Line, joined};
+use crate::{Cause, Victim, advice, cause, held, identity};
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 /// After so long without a kill, the next one is a new event, and is explained again.
-const QUIET_US: i64 = 60_000_000;
-
-/// A line of a report, without its newline.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Line {
-    /// The text, for the job's user. Unless it is fixed, it starts with `oom-detect: `.
-    pub text: String,
-    /// It has one of the forms that sites' scripts match, and goes out as an error.
-    pub fixed: bool,
-    /// The text without commands, if it has any.
-    public: Option<String>,
-}
-
-impl Line {
-    /// A line of free wording.
-    pub fn note(text: impl AsRef<str>) -> Self {
-        Self::restore(format!("oom-detect: {}", text.as_ref()), false)
-    }
-
-    /// A line that was made earlier, from its two fields.
-    pub fn restore(text: String, fixed: bool) -> Self {
-        Self { text, fixed, public: None }
-    }
-
-    /// The text that others than the job's user may see. A command line can hold secrets.
-    pub fn public_text(&self) -> &str {
-        self.public.as_ref().unwrap_or(&self.text)
-    }
-
-    pub(crate) fn fixed(text: String) -> Self {
-        Self::restore(text, true)
-    }
-
-    /// A note about a victim, in both forms.
-    pub(crate) fn about(victim: &Victim, word: impl Fn(&Victim) -> Option<String>) -> Option<Self> {
-        let line = Self::note(word(victim)?);
-        let public = Self::note(word(&victim.without_commands()).unwrap_or_default()).text;
-        Some(Self { public: Some(public).filter(|public| *public != line.text), ..line })
-    }
-}
+const QUIET: SignedDuration = SignedDuration::from_mins(1);
 
 /// Tells the victims of one step on one node. While kills follow each other, each cause is told once.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Narrator {
     told: Vec<Cause>,
-    has_warned_of_a_hang: bool,
+    has_told_the_outlook: bool,
     last_kill: Option<Timestamp>,
 }
 
+/// A note that may quote a command, in its private and its public form.
+fn about(victim: &Victim, word: impl Fn(&Victim) -> Option<String>) -> Option<Line> {
+    Some(Line::private(word(victim)?, word(&victim.without_commands()).unwrap_or_default()))
+}
+
 impl Narrator {
-    /// A narrator that has told nothing yet.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// A narrator that goes on where another stopped, which had explained these causes.
-    pub fn resume(explained: Vec<Cause>) -> Self {
-        Self { has_warned_of_a_hang: !explained.is_empty(), told: explained, last_kill: None }
-    }
-
-    /// The same narrator, for which the latest kill was at this time.
-    pub fn with_last_kill(self, last_kill: Option<Timestamp>) -> Self {
-        Self { last_kill, ..self }
-    }
-
-    /// The time of the latest kill.
-    pub fn last_kill(&self) -> Option<Timestamp> {
-        self.last_kill
-    }
-
-    /// The causes that it has explained.
-    pub fn explained(&self) -> &[Cause] {
-        &self.told
-    }
-
     /// The whole report of a victim: who it was, and the cause if that is new.
     pub fn tell(&mut self, victim: &Victim) -> Vec<Line> {
         let mut lines = identity::fixed_lines(&victim.record);
-        lines.extend(Line::about(victim, |victim| Some(identity::describe(victim))));
+        lines.extend(about(victim, |victim| Some(identity::describe(victim))));
         lines.extend(self.explain(victim));
         lines
     }
@@ -89,9 +34,9 @@ impl Narrator {
     pub fn explain(&mut self, victim: &Victim) -> Vec<Line> {
         let Victim { record, facts } = victim;
         if let Some((last, now)) = self.last_kill.zip(record.time)
-            && now.unix_us() - last.unix_us() > QUIET_US
+            && now.duration_since(last) > QUIET
         {
-            *self = Self::new();
+            *self = Self::default();
         }
         self.last_kill = self.last_kill.max(record.time);
 
@@ -100,10 +45,13 @@ impl Narrator {
             self.told.push(cause);
             diagnosis(victim, cause, is_first)
         });
-        let outlook = identity::outlook(victim).filter(|_| !self.has_warned_of_a_hang);
-        self.has_warned_of_a_hang |= outlook.is_some();
         let help = advice::help(facts).filter(|_| !lines.is_empty());
-        lines.extend(joined([outlook, help]).map(Line::note));
+        if !self.has_told_the_outlook {
+            let outlook = identity::outlook(victim);
+            self.has_told_the_outlook = !outlook.is_empty();
+            lines.extend(outlook);
+        }
+        lines.extend(help.map(Line::note));
         lines
     }
 
@@ -125,7 +73,7 @@ impl Narrator {
 }
 
 fn diagnosis(victim: &Victim, cause: Cause, is_first: bool) -> Vec<Line> {
-    let Victim { record, facts } = victim;
+    let facts = &victim.facts;
     let holder = match cause {
         Cause::JobLimit => "job",
         Cause::StepLimit => "step",
@@ -134,28 +82,19 @@ fn diagnosis(victim: &Victim, cause: Cause, is_first: bool) -> Vec<Line> {
     // A GPU's memory can be a NUMA node, and on an APU it is the node's own.
     let was_host =
         !matches!(cause, Cause::Numa | Cause::Node) && !facts.not_a_limit && !facts.manual;
-    let rss_is_above =
-        record.rss_kb.zip(record.limit_kb).is_some_and(|(rss, kb)| rss >> 10 > kb >> 10);
+
     let what_ran_out = joined([
         Some(cause::describe(victim)),
         (facts.has_gpus && was_host && is_first)
             .then(|| "This was host memory (RAM), not GPU memory.".into()),
-        rss_is_above.then(|| {
-            "RSS is above the limit because it also counts shared files, such as libraries.".into()
-        }),
     ]);
     let held =
         |victim: &Victim| Some(format!("The {holder} then held: {}.", held::describe(victim)?));
     let lines = [
         what_ran_out.map(Line::note),
-        Line::about(victim, held),
+        about(victim, held),
         facts.growth.map(|growth| Line::note(growth.describe(holder))),
         advice::describe(victim).map(Line::note),
     ];
     lines.into_iter().flatten().collect()
-}
-
-/// The sentences that there are, as one line.
-pub(crate) fn joined<const N: usize>(sentences: [Option<String>; N]) -> Option<String> {
-    sentences.into_iter().flatten().reduce(|line, sentence| line + " " + &sentence)
 }

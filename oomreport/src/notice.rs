@@ -1,8 +1,8 @@
 //! What a job hears while nothing has been killed. A victim stands for a kill at this moment.
 
 use crate::cause::{holder, on_node};
-use crate::identity::defused;
-use crate::narrator::joined;
+use crate::line::joined;
+use crate::line::mask_mem_options;
 use crate::size::exact;
 use crate::{Line, Size, Victim, advice};
 use oomparse::Printable;
@@ -12,8 +12,10 @@ impl Line {
     pub fn near_limit(victim: &Victim, held_kb: u64, signal: Option<&str>) -> Self {
         let limit_kb = victim.record.limit_kb.unwrap_or(held_kb).max(1);
         let signal = signal.map(|name| format!(" Its tasks get the signal {name}."));
+        let swap = victim.facts.memory.swap_kb.filter(|&kb| kb >= 1024);
+        let swap = swap.map(|kb| format!(", with {} in swap", Size::kb(kb))).unwrap_or_default();
         Self::note(format!(
-            "Warning: {} holds {} on {}, which is {}% of its limit of {}. \
+            "Warning: {} holds {} on {}{swap}, which is {}% of its limit of {}. \
              At the limit, Linux kills a process or slows the job down.{}",
             holder(victim),
             Size::kb(held_kb),
@@ -24,29 +26,38 @@ impl Line {
         ))
     }
 
-    /// The job has asked for a retry, and cannot get one.
-    pub fn no_retry(reason: &str) -> Self {
-        Self::note(format!("--oom-retry will not run this job again: {reason}."))
-    }
-
     /// A retry has started this run, which counts from 1. The file has the output of the one before.
     pub fn runs_again(run: u32, allocated_kb: Option<u64>, file: &[u8]) -> Self {
         let size = allocated_kb.map(|kb| format!(", now with {} on this node", exact(kb)));
         Self::note(format!(
-            "This is run {run}. Run {} ran out of memory, so --oom-retry started the job again{}. \
+            "This is run {run}. Run {} needed more memory, so --oom-retry started the job again{}. \
              The earlier output is in {}.",
             run.saturating_sub(1),
             size.unwrap_or_default(),
-            defused(&Printable::new(file).to_string())
+            mask_mem_options(&Printable::new(file).to_string())
         ))
     }
 
     /// The job is above the `memory.high` in `limit_kb`, and the kernel makes it wait.
     pub fn slowed_down(victim: &Victim) -> Vec<Self> {
+        Self::crawls(
+            victim,
+            "Above that size (memory.high), Linux makes it wait for each new piece.",
+        )
+    }
+
+    /// The job is at its limit, and waits for pages that the kernel has just taken from it.
+    pub fn thrashes(victim: &Victim) -> Vec<Self> {
+        Self::crawls(
+            victim,
+            "At that limit, Linux keeps dropping data that the job must then read again.",
+        )
+    }
+
+    fn crawls(victim: &Victim, reason: &str) -> Vec<Self> {
         let Victim { record, facts } = victim;
         let cause = format!(
-            "{} is being slowed down{}, because it needs more than its {} of host memory. \
-             Above that size (memory.high), Linux makes it wait for each new piece. It may never finish.",
+            "{} is being slowed down{}, because it needs more than its {} of host memory. {reason} It may never finish.",
             holder(victim),
             on_node(record),
             exact(record.limit_kb.unwrap_or(0))

@@ -1,19 +1,23 @@
-use crate::Timestamp;
+use jiff::Timestamp;
 use oomparse::{Kill, Level, Printable, Scope, SlurmPath};
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
 
 /// One victim, as stored: the fields are the keys of the JSON record, schema 1.
 ///
 /// Text is held as it is shown, with control bytes and invalid UTF-8 written `\xNN`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Record {
+    #[serde(serialize_with = "in_microseconds", deserialize_with = "of_any_release")]
     pub time: Option<Timestamp>,
     pub node: Option<String>,
     pub job: Option<u32>,
     pub step: Option<String>,
     pub sluid: Option<String>,
     pub task: Option<u32>,
+    #[serde(deserialize_with = "of_any_release")]
     pub role: Option<Role>,
     pub uid: Option<u32>,
     pub pid: Option<u32>,
@@ -26,7 +30,9 @@ pub struct Record {
     pub file_rss_kb: Option<u64>,
     pub shmem_rss_kb: Option<u64>,
     pub limit_kb: Option<u64>,
+    #[serde(deserialize_with = "of_any_release")]
     pub cause: Cause,
+    #[serde(deserialize_with = "of_any_release")]
     pub source: Source,
     /// The victim's command line, shortened. It can hold secrets.
     pub command: Option<String>,
@@ -37,13 +43,31 @@ pub struct Record {
     pub suggested_mem_kb: Option<u64>,
 }
 
+fn in_microseconds<S: Serializer>(time: &Option<Timestamp>, out: S) -> Result<S::Ok, S::Error> {
+    match time {
+        Some(time) => out.collect_str(&format_args!("{time:.6}")),
+        None => out.serialize_none(),
+    }
+}
+
+/// A word or a kind that a later release has added reads as unknown.
+pub(crate) fn of_any_release<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    input: D,
+) -> Result<T, D::Error> {
+    match Value::deserialize(input)? {
+        value @ (Value::Null | Value::String(_) | Value::Object(_)) => {
+            Ok(serde_json::from_value(value).unwrap_or_default())
+        }
+        other => Err(D::Error::custom(format_args!("invalid value: {other}"))),
+    }
+}
+
 /// Defines an enum together with the words that stand for it in the record.
 macro_rules! worded {
     ($(#[$meta:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)+ }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[non_exhaustive]
-        pub enum $name { $($(#[$about])* $variant,)+ }
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum $name { $($(#[$about])* #[serde(rename = $word)] $variant,)+ }
 
         impl $name {
             /// Its word in the record.
@@ -104,6 +128,13 @@ worded! {
 }
 
 impl Record {
+    /// The job's id as its user knows it, or else its SLUID.
+    pub fn job_name(&self) -> Option<String> {
+        let element =
+            self.array_job.zip(self.array_task).map(|(job, task)| format!("{job}_{task}"));
+        element.or(self.job.map(|job| job.to_string())).or_else(|| self.sluid.clone())
+    }
+
     pub(crate) fn is_slurmstepd(&self) -> bool {
         self.uid == Some(0) && self.comm.as_deref() == Some("slurmstepd")
     }
@@ -146,6 +177,9 @@ impl Record {
 }
 
 impl Cause {
+    pub const ALL: [Self; 6] =
+        [Self::CgroupLimit, Self::JobLimit, Self::Node, Self::Numa, Self::StepLimit, Self::Unknown];
+
     fn of(kill: &Kill<'_>, path: Option<SlurmPath<'_>>) -> Self {
         match kill.scope {
             Scope::Cgroup if path.is_some_and(|it| Some(it.job_cgroup) == kill.limit_cgroup) => {
@@ -167,7 +201,7 @@ impl Cause {
         }
     }
 
-    pub(crate) fn is_slurms_limit(self) -> bool {
+    pub fn is_slurms_limit(self) -> bool {
         matches!(self, Self::JobLimit | Self::StepLimit)
     }
 }

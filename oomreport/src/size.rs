@@ -12,6 +12,40 @@ impl Size {
     pub fn kb(kb: u64) -> Self {
         Self(kb)
     }
+
+    pub fn as_kb(self) -> u64 {
+        self.0
+    }
+
+    /// Reads a size such as `300M`, `1.50G` or `250GB`. A plain number counts `unit_bytes`.
+    pub fn parse(text: &str, unit_bytes: u64) -> Option<Self> {
+        let digits = text.bytes().take_while(|it| it.is_ascii_digit() || *it == b'.').count();
+        let (number, unit) = text.split_at(digits);
+        let unit_bytes = match unit.trim_start().to_ascii_uppercase().as_bytes() {
+            [] => unit_bytes,
+            [letter] | [letter, b'B'] | [letter, b'I', b'B'] => {
+                1 << (10 * b"BKMGTP".iter().position(|it| it == letter)?)
+            }
+            _ => return None,
+        };
+        let kb = number.parse::<f64>().ok()? * unit_bytes as f64 / 1024.0;
+        (kb < u64::MAX as f64).then(|| Self(kb.round() as u64))
+    }
+
+    /// In MiB, which is the unit of a plain number in Slurm's text.
+    pub fn parse_mb(text: &str) -> Option<u64> {
+        Self::parse(text, 1 << 20).map(|size| size.0.saturating_add(MIB / 2) / MIB)
+    }
+
+    /// The roundest size that is a little above it.
+    pub fn rounded_up(self) -> Self {
+        Self(rounded_up(self.0))
+    }
+
+    /// Unrounded, as an option takes it.
+    pub fn exact(self) -> String {
+        exact(self.0)
+    }
 }
 
 impl fmt::Display for Size {

@@ -2,15 +2,12 @@
 
 use crate::cause::is_steps_own_limit;
 use crate::estimate::{Basis, Estimate};
-use crate::size::{exact, rounded_down, rounded_up, whole_mib};
-use crate::{Cause, Facts, MemoryOption, Victim, held};
-use std::fmt;
-
-/// Displays as the option with its value.
+use crate::held::{self, Bulk};
+use crate::size::{rounded_down, rounded_up, whole_mib};
+use crate::{Cause, Facts, MemoryOption, Victim};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Suggestion {
-    option: &'static str,
-    value_kb: u64,
+    pub option: MemoryOption,
     /// What that comes to on this node.
     pub total_kb: u64,
     /// Two memory options together are refused, and the job may have another.
@@ -35,6 +32,8 @@ pub(crate) enum Verdict {
     TryMore,
     AtTheCeiling,
     KernelMemory,
+    KernelOrDriverMemory,
+    UnwrittenData,
     NotTheRequest,
 }
 
@@ -48,9 +47,9 @@ impl Victim {
     }
 
     /// The option that the report advises, such as `--mem=300M`.
-    pub fn option_to_try(&self) -> Option<String> {
+    pub fn option_to_try(&self) -> Option<MemoryOption> {
         match Verdict::of(self) {
-            Verdict::Try(suggestion) => Some(suggestion.to_string()),
+            Verdict::Try(suggestion) => Some(suggestion.option),
             _ => None,
         }
     }
@@ -59,6 +58,7 @@ impl Victim {
     pub fn more_memory_helps(&self) -> Option<bool> {
         match (Verdict::of(self), self.record.cause) {
             (Verdict::Try(_) | Verdict::TryMore | Verdict::AtTheCeiling, _) => Some(true),
+            (Verdict::KernelOrDriverMemory, _) => None,
             (_, Cause::Unknown) => self.facts.manual.then_some(false),
             (_, Cause::CgroupLimit) if self.facts.limit_cgroup.is_none() => None,
             _ => Some(false),
@@ -74,10 +74,13 @@ impl Victim {
 impl Verdict {
     pub fn of(victim: &Victim) -> Self {
         let Victim { record, facts } = victim;
+        match record.cause.is_slurms_limit().then(|| held::bulk(victim)) {
+            Some(Bulk::Kernel) => return Self::KernelMemory,
+            Some(Bulk::KernelOrDriver) => return Self::KernelOrDriverMemory,
+            Some(Bulk::UnwrittenData) => return Self::UnwrittenData,
+            Some(Bulk::Other) | None => {}
+        }
         match (record.cause, record.limit_kb) {
-            (Cause::JobLimit | Cause::StepLimit, _) if held::is_mostly_kernel(victim) => {
-                Self::KernelMemory
-            }
             (Cause::StepLimit, Some(limit_kb)) if is_steps_own_limit(victim) => {
                 for_step(victim, limit_kb)
             }
@@ -89,7 +92,7 @@ impl Verdict {
             (Cause::JobLimit | Cause::StepLimit, Some(limit_kb)) => {
                 let asked_kb = facts.allocated_kb.filter(|&kb| kb > 0).unwrap_or(limit_kb);
                 let request_kb = |kb| as_request(kb, asked_kb, limit_kb);
-                let estimate = Estimate::new(victim, limit_kb);
+                let estimate = Estimate::new(victim, with_swap(facts, limit_kb));
                 for_job(facts, Estimate { kb: request_kb(estimate.kb), ..estimate }, asked_kb)
             }
             (Cause::JobLimit | Cause::StepLimit, None) => Self::TryMore,
@@ -103,6 +106,12 @@ impl Verdict {
             _ => Self::NotTheRequest,
         }
     }
+}
+
+/// What a cgroup at its limit held. On v1 that limit can count the swap already.
+fn with_swap(facts: &Facts, limit_kb: u64) -> u64 {
+    let Some(swap_kb) = facts.memory.swap_kb else { return limit_kb };
+    facts.memory.usage_kb.unwrap_or(limit_kb).saturating_add(swap_kb).max(limit_kb)
 }
 
 /// The least and the most that the job can have held when the node ran out.
@@ -122,18 +131,23 @@ fn ceiling_kb(facts: &Facts) -> Option<u64> {
 }
 
 /// With `AllowedRAMSpace` below 100, a job must ask for more than it is to get.
-fn as_request(kb: u64, asked_kb: u64, limit_kb: u64) -> u64 {
+pub(crate) fn as_request(kb: u64, asked_kb: u64, limit_kb: u64) -> u64 {
     let scaled = u128::from(kb) * u128::from(asked_kb.max(limit_kb)) / u128::from(limit_kb.max(1));
     scaled.try_into().unwrap_or(u64::MAX)
 }
 
+/// The job's own option if that is sure, and how many times its value makes up `asked_kb`.
+pub(crate) fn option_and_units(facts: &Facts, asked_kb: u64) -> (MemoryOption, u64) {
+    match facts.option.filter(|_| !facts.option_is_unsure) {
+        Some(option @ (MemoryOption::PerCpu(mb) | MemoryOption::PerGpu(mb))) => {
+            (option, asked_kb.checked_div(mb.saturating_mul(1024)).unwrap_or(0).max(1))
+        }
+        _ => (MemoryOption::PerNode(asked_kb / 1024), 1),
+    }
+}
+
 fn for_job(facts: &Facts, estimate: Estimate, asked_kb: u64) -> Verdict {
-    let units = |mb: u64| asked_kb.checked_div(mb.saturating_mul(1024)).unwrap_or(0).max(1);
-    let (option, units) = match facts.option.filter(|_| !facts.option_is_unsure) {
-        Some(MemoryOption::PerCpu(mb)) => ("--mem-per-cpu", units(mb)),
-        Some(MemoryOption::PerGpu(mb)) => ("--mem-per-gpu", units(mb)),
-        _ => ("--mem", 1),
-    };
+    let (option, units) = option_and_units(facts, asked_kb);
     let wanted_kb = rounded_up(estimate.kb / units);
     let value_kb = ceiling_kb(facts).map_or(wanted_kb, |kb| whole_mib(kb / units).min(wanted_kb));
     let total_kb = value_kb.saturating_mul(units);
@@ -142,7 +156,13 @@ fn for_job(facts: &Facts, estimate: Estimate, asked_kb: u64) -> Verdict {
     }
     let bound = (value_kb < wanted_kb).then_some(Bound::Ceiling);
     let replaces_another = facts.option_is_unsure;
-    Verdict::Try(Suggestion { option, value_kb, total_kb, replaces_another, estimate, bound })
+    Verdict::Try(Suggestion {
+        option: option.with_mb(value_kb / 1024),
+        total_kb,
+        replaces_another,
+        estimate,
+        bound,
+    })
 }
 
 /// A step's environment may hold its job's option, and not its own. So this always names `--mem`.
@@ -151,13 +171,13 @@ fn for_step(victim: &Victim, limit_kb: u64) -> Verdict {
     let job = facts.job_limit_kb.map(|kb| (facts.allocated_kb.unwrap_or(kb), kb));
     let request_kb =
         |kb| job.map_or(kb, |(asked_kb, job_limit_kb)| as_request(kb, asked_kb, job_limit_kb));
-    let estimate = Estimate::new(victim, limit_kb);
+    let estimate = Estimate::new(victim, with_swap(facts, limit_kb));
     let estimate = Estimate { kb: request_kb(estimate.kb), ..estimate };
     let wanted_kb = rounded_up(estimate.kb);
     // What the job has already is worth a try, unless the evidence speaks against it.
-    let is_blind = matches!(estimate.basis, Basis::Blind);
+    let is_blind = matches!(estimate.basis, Basis::Blind | Basis::AfterAllocation);
     let job_kb = job.map(|(asked_kb, _)| whole_mib(asked_kb));
-    let job_kb = job_kb.filter(|&kb| is_blind && kb / 2 >= request_kb(limit_kb));
+    let job_kb = job_kb.filter(|&kb| is_blind && kb / 2 >= request_kb(with_swap(facts, limit_kb)));
     let bounds =
         [job_kb.map(|kb| (kb, Bound::Job)), ceiling_kb(facts).map(|kb| (kb, Bound::Ceiling))];
     let bound =
@@ -169,17 +189,10 @@ fn for_step(victim: &Victim, limit_kb: u64) -> Verdict {
     let is_per_unit =
         matches!(facts.option, Some(MemoryOption::PerCpu(_) | MemoryOption::PerGpu(_)));
     Verdict::Try(Suggestion {
-        option: "--mem",
-        value_kb,
+        option: MemoryOption::PerNode(value_kb / 1024),
         total_kb: value_kb,
         replaces_another: is_per_unit || facts.option_is_unsure,
         estimate,
         bound: bound.map(|(_, bound)| bound),
     })
-}
-
-impl fmt::Display for Suggestion {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}={}", self.option, exact(self.value_kb))
-    }
 }

@@ -1,4 +1,3 @@
-use crate::json::Quoted;
 use crate::{Record, Role};
 use std::fmt::Display;
 
@@ -23,7 +22,7 @@ impl Record {
             pair("limit_kb", self.limit_kb),
             pair("cause", Some(self.cause.word())),
             pair("source", Some(self.source.word())),
-            pair("comm", self.comm.as_deref().map(Quoted)),
+            pair("comm", self.comm.as_deref().map(serde_json::Value::from)),
         ];
         pairs.into_iter().flatten().collect::<Vec<_>>().join(" ")
     }

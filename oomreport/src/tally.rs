@@ -1,5 +1,5 @@
 use crate::Line;
-use crate::identity::defused;
+use crate::line::mask_mem_options;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,20 +25,15 @@ impl Tally {
     }
 
     /// Counts one more, with its process's name.
-    pub fn add_named(&mut self, task: Option<u32>, name: Option<&str>) {
-        self.add(task);
+    pub fn add(&mut self, task: Option<u32>, name: Option<&str>) {
+        self.count += 1;
+        self.taskless += u64::from(task.is_none());
+        self.tasks.extend(task);
         let has_room =
             |name: &&str| self.names.len() < NAMES_KEPT || self.names.contains_key(*name);
         if let Some(name) = name.filter(has_room) {
             *self.names.entry(name.into()).or_default() += 1;
         }
-    }
-
-    /// Counts one more.
-    pub fn add(&mut self, task: Option<u32>) {
-        self.count += 1;
-        self.taskless += u64::from(task.is_none());
-        self.tasks.extend(task);
     }
 
     /// Whether there is nothing to sum up.
@@ -70,8 +65,10 @@ impl Tally {
         let mut names: Vec<_> = self.names.iter().collect();
         names.sort_by_key(|&(_, count)| Reverse(count));
         names.truncate(NAMES_SHOWN);
-        let list: Vec<_> =
-            names.iter().map(|(name, count)| format!("{count} x {}", defused(name))).collect();
+        let list: Vec<_> = names
+            .iter()
+            .map(|(name, count)| format!("{count} x {}", mask_mem_options(name)))
+            .collect();
         match self.count - names.iter().map(|&(_, count)| count).sum::<u64>() {
             _ if list.is_empty() => String::new(),
             0 => format!(": {}", list.join(", ")),

@@ -3,11 +3,12 @@
 //! The monitor saves it before anything goes out. So no kill is reported twice. The user's lines stay in it
 //! until their write begins, so a monitor that is killed earlier loses none.
 
-use crate::protocol::{Wire, wire_struct};
-use crate::{attribution, sinks};
+use crate::scanner::ScanProgress;
+use crate::sinks::SinkProgress;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap};
 use oomreport::Line;
+use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
@@ -19,32 +20,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 const HEADER_BYTES: usize = 24;
 const BEGUN_LINES_OFFSET: usize = 16;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Checkpoint {
-    /// The first record of the kernel's log that has not been read.
-    pub next_sequence: Option<u64>,
-    /// The lines of `/proc/oomkilled` that have been read, by their hashes.
-    pub listed: Vec<(u64, u32)>,
-    pub attribution: attribution::Progress,
-    pub sinks: sinks::Progress,
-    pub outgoing: Outgoing,
-}
-wire_struct!(Checkpoint { next_sequence, listed, attribution, sinks, outgoing });
-
-/// The user's lines that have left their sink, and whose write may not have begun.
-#[derive(Clone, Debug, Default)]
-pub struct Outgoing {
-    pub lines_before: u64,
+    pub scanner: ScanProgress,
+    pub sinks: SinkProgress,
+    /// The user's lines whose write may not have begun, without command lines.
     pub lines: Vec<Line>,
-}
-wire_struct!(Outgoing { lines_before, lines });
-
-impl Outgoing {
-    /// How many of these have begun, when `total` of the step's have.
-    pub fn begun(&self, total: u64) -> usize {
-        let begun = usize::try_from(total.saturating_sub(self.lines_before));
-        begun.unwrap_or(usize::MAX).min(self.lines.len())
-    }
+    /// How many lines came before those.
+    pub lines_before: u64,
 }
 
 /// Counts the user's lines whose write has begun. The thread that writes them keeps it.
@@ -78,12 +61,12 @@ impl CheckpointFile {
 
     /// The header changes last, and in one piece. So a death at any moment leaves a whole checkpoint.
     pub fn save(&mut self, checkpoint: &Checkpoint) -> io::Result<()> {
-        let bytes = checkpoint.encode();
+        let bytes = postcard::to_allocvec(checkpoint).map_err(io::Error::other)?;
         let (front, length) = (HEADER_BYTES as u64, bytes.len() as u64);
         let fits_in_front = front + length <= self.latest.start;
         let start = if fits_in_front { front } else { self.latest.end.max(front) };
         self.file.write_all_at(&bytes, start)?;
-        self.file.write_all_at(&(start, length).encode(), 0)?;
+        self.file.write_all_at([start, length].map(u64::to_le_bytes).as_flattened(), 0)?;
         self.latest = start..start + length;
         Ok(())
     }
@@ -102,15 +85,16 @@ impl CheckpointFile {
         Ok(BegunLines(count))
     }
 
-    /// `None` if none was saved. Its outgoing lines are those whose write has not begun.
+    /// `None` if none was saved. Its lines are those whose write has not begun.
     pub fn load(&self) -> Option<Checkpoint> {
-        let mut header = [0; HEADER_BYTES];
-        self.file.read_exact_at(&mut header, 0).ok()?;
-        let ((start, length), begun) = <((u64, u64), u64)>::decode(&header)?;
+        let mut header = [[0; 8]; HEADER_BYTES / 8];
+        self.file.read_exact_at(header.as_flattened_mut(), 0).ok()?;
+        let [start, length, begun] = header.map(u64::from_le_bytes);
         let mut bytes = vec![0; length.min(self.file.metadata().ok()?.len()).try_into().ok()?];
         self.file.read_exact_at(&mut bytes, start).ok()?;
-        let mut checkpoint = Checkpoint::decode(&bytes)?;
-        checkpoint.outgoing.lines.drain(..checkpoint.outgoing.begun(begun));
+        let mut checkpoint: Checkpoint = postcard::from_bytes(&bytes).ok()?;
+        let begun = usize::try_from(begun.saturating_sub(checkpoint.lines_before)).ok()?;
+        checkpoint.lines.drain(..begun.min(checkpoint.lines.len()));
         Some(checkpoint)
     }
 }
@@ -136,13 +120,15 @@ mod tests {
         let mut file = CheckpointFile::create().unwrap();
         let count = file.begun_lines().unwrap();
         assert!(file.load().is_none());
-        let lines = ["a", "b", "c"].map(|text| Line::restore(text.into(), false)).into();
-        let outgoing = Outgoing { lines_before: 5, lines };
-        file.save(&Checkpoint { outgoing, ..Checkpoint::default() }).unwrap();
+        let lines = ["a", "b", "c"].map(Line::note).into();
+        file.save(&Checkpoint { lines, lines_before: 5, ..Checkpoint::default() }).unwrap();
         for (begun, left) in [(5, "abc"), (7, "c"), (8, ""), (20, "")] {
             count.set(begun);
-            let lines = file.load().unwrap().outgoing.lines;
-            assert_eq!(lines.iter().map(|line| line.text.as_str()).collect::<String>(), left);
+            let lines = file.load().unwrap().lines;
+            assert_eq!(
+                lines.iter().map(|line| &line.text[Line::PREFIX.len()..]).collect::<String>(),
+                left
+            );
         }
     }
 }

@@ -1,8 +1,9 @@
 //! The arguments in plugstack.conf. The hooks, the monitor and `oom-detect doctor` all read them here.
 
-use crate::options::Action;
-use crate::protocol::MONITOR_NAME;
+use crate::options::{Action, MOST_RETRIES};
 use oomparse::Printable;
+use oomreport::Size;
+use serde::{Deserialize, Serialize};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,12 +11,17 @@ use std::time::Duration;
 
 pub const DEFAULT_OOMKILLED: &str = "/proc/oomkilled";
 pub const DEFAULT_DEVICE_SOCKET: &str = "/run/oom-detect/devices.sock";
+/// The monitor's file, which the plugin looks for beside its own.
+pub const MONITOR_NAME: &str = "oom-detect-monitor";
+/// The name of the job of `oom-detect doctor --try`.
+pub const TRIAL_JOB_NAME: &str = "oom-detect-try";
 const MAX_HELP_BYTES: usize = 300;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     pub do_syslog: bool,
     pub record: Option<PathBuf>,
+    pub peaks: Option<PathBuf>,
     pub max_reports: u64,
     pub sources: Sources,
     pub oomkilled: PathBuf,
@@ -23,11 +29,33 @@ pub struct Config {
     pub monitor: MonitorChoice,
     /// The longest pause between samples. `None` takes no samples.
     pub sample: Option<Duration>,
+    pub site: Site,
+}
+
+/// What the site allows and offers, for the advice and the actions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Site {
     pub max_mem_kb: Option<u64>,
     pub help: Option<String>,
     pub action: Action,
-    /// The site's Epilog runs `oom-detect epilog`.
-    pub epilog: bool,
+    /// Its Epilog runs `oom-detect epilog`.
+    pub has_epilog: bool,
+    max_retries: Option<u8>,
+    /// Batch jobs are told their peak, unless they say no.
+    pub tells_peak: bool,
+    /// What slurm.conf allows a job on this node, and per CPU, if that has been read.
+    pub allowed_kb: Option<u64>,
+    pub allowed_per_cpu_kb: Option<u64>,
+}
+
+impl Site {
+    pub fn max_retries(&self) -> u8 {
+        self.max_retries.unwrap_or(if self.has_epilog { MOST_RETRIES } else { 0 })
+    }
+
+    pub fn ceiling_kb(&self) -> Option<u64> {
+        self.max_mem_kb.into_iter().chain(self.allowed_kb).min()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,10 +95,8 @@ impl Config {
             devices: None,
             monitor: MonitorChoice::BesideThePlugin,
             sample: Some(Duration::from_secs(30)),
-            max_mem_kb: None,
-            help: None,
-            action: Action::Continue,
-            epilog: false,
+            peaks: None,
+            site: Site::default(),
         };
         let complaints = arguments.filter_map(|argument| {
             let reason = config.apply(argument, node).err()?;
@@ -84,14 +110,21 @@ impl Config {
         let mut parts = argument.splitn(2, |&byte| byte == b'=');
         match (parts.next().unwrap_or_default(), parts.next()) {
             (b"do_syslog", None) => self.do_syslog = true,
-            (b"epilog", None) => self.epilog = true,
-            (b"do_syslog" | b"epilog", Some(_)) => return Err("it takes no value"),
+            (b"epilog", None) => self.site.has_epilog = true,
+            (b"peak", None) => self.site.tells_peak = true,
+            (b"do_syslog" | b"epilog" | b"peak", Some(_)) => return Err("it takes no value"),
             (b"action", Some(word)) => {
-                self.action = Action::parse(word).ok_or("it takes continue or stop")?;
+                self.site.action = Action::parse(word).ok_or("it takes continue or stop")?;
             }
             (b"devices", None) => self.devices = Some(DEFAULT_DEVICE_SOCKET.into()),
             (b"devices", Some(path)) => self.devices = Some(absolute(path)?),
             (b"record", Some(path)) => self.record = Some(absolute(&with_node(path, node))?),
+            (b"peaks", Some(path)) => self.peaks = Some(absolute(&with_node(path, node))?),
+            (b"max_retries", Some(count)) => {
+                let count = str::from_utf8(count).ok().and_then(|count| count.parse().ok());
+                let count = count.filter(|&count| count <= MOST_RETRIES);
+                self.site.max_retries = Some(count.ok_or("it takes a whole number from 0 to 10")?);
+            }
             (b"oomkilled", Some(path)) => self.oomkilled = absolute(path)?,
             (b"monitor", Some(b"none")) => self.monitor = MonitorChoice::None,
             (b"monitor", Some(path)) => self.monitor = MonitorChoice::At(absolute(path)?),
@@ -107,17 +140,18 @@ impl Config {
                 self.sample = (seconds > 0.0).then(|| Duration::from_secs_f64(seconds));
             }
             (b"max_mem", Some(size)) => {
-                let kb = size_kb(size, 1 << 20).filter(|&kb| kb >= 1024);
-                self.max_mem_kb =
+                let size = str::from_utf8(size).ok().and_then(|size| Size::parse(size, 1 << 20));
+                let kb = size.map(Size::as_kb).filter(|&kb| kb >= 1024);
+                self.site.max_mem_kb =
                     Some(kb.ok_or("it takes a size as --mem does, such as 4000M or 250G")?);
             }
             (b"help", Some(address)) if (1..=MAX_HELP_BYTES).contains(&address.len()) => {
-                self.help = Some(Printable::new(address).to_string());
+                self.site.help = Some(Printable::new(address).to_string());
             }
             (b"help", Some(_)) => return Err("it takes an address of at most 300 bytes"),
             (
                 b"record" | b"oomkilled" | b"max_reports" | b"sources" | b"monitor" | b"sample"
-                | b"max_mem" | b"help" | b"action",
+                | b"max_mem" | b"help" | b"action" | b"max_retries" | b"peaks",
                 None,
             ) => {
                 return Err("it needs a value, after =");
@@ -125,7 +159,7 @@ impl Config {
             _ => {
                 return Err(
                     "known are do_syslog, record=, max_reports=, sources=, oomkilled=, devices, monitor=, \
-                     sample=, max_mem=, help=, action=, epilog",
+                     sample=, max_mem=, help=, action=, max_retries=, epilog, peak, peaks=",
                 );
             }
         }
@@ -146,21 +180,6 @@ impl Config {
         self.sources = sources;
         Ok(())
     }
-}
-
-/// A whole number with K, M, G or T after it, or else of so many bytes.
-pub(crate) fn size_kb(text: &[u8], plain_bytes: u64) -> Option<u64> {
-    let text = str::from_utf8(text).ok()?.to_uppercase();
-    let (number, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
-    let unit_bytes: u64 = match unit {
-        "" => plain_bytes,
-        "K" | "KB" => 1 << 10,
-        "M" | "MB" => 1 << 20,
-        "G" | "GB" => 1 << 30,
-        "T" | "TB" => 1 << 40,
-        _ => return None,
-    };
-    Some(unit_bytes.checked_mul(number.parse().ok()?)? / 1024)
 }
 
 /// slurmstepd's working directory is no place that an admin means.

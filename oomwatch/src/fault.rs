@@ -8,3 +8,11 @@ pub fn is_set(name: &str) -> bool {
 pub fn panic_if(name: &str) {
     assert!(!is_set(name), "the fault {name} was asked for");
 }
+
+/// Stands still for as long as it is asked for, and shows that in a file.
+pub fn pause_if(name: &str) {
+    while is_set(name) {
+        let _ = std::fs::write("/run/oom-detect-paused", name);
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}

@@ -1,43 +1,195 @@
-//! What a step with a kill leaves on its node for `oom-detect epilog`: one small file of root's.
+//! What a step's kill means for its job. The step hands that to the batch step, which decides on a retry,
+//! and to `oom-detect epilog`, which writes the note.
 //!
-//! A step can outlast an upgrade, so the file is `key=value` lines, and unknown keys are skipped.
+//! A step can outlast an upgrade, so this is JSON, in which unknown keys are skipped.
 
 use crate::context::Context;
-use oomreport::{Cause, MemoryOption, Victim};
-use std::collections::HashMap;
-use std::fmt::Display;
+use crate::log;
+use crate::timing::PROMISED_HOLD;
+use jiff::{SignedDuration, Timestamp};
+use oomreport::{Cause, MemoryOption, Role, Victim};
+use serde::{Deserialize, Serialize};
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 const FOLDER: &str = "/run/oom-detect-jobs";
+const TOPIC: &str = "handoff";
+/// A job that fails within this time of its warning's signal is taken to have ended for it.
+const AFTER_A_WARNING: SignedDuration = SignedDuration::from_mins(10);
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// What the job's script may have done since. A second run is safe only if it has done nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Script {
+    /// Nothing shows that it stood still.
+    #[default]
+    WentOn,
+    /// The step stood still, and does not end before that time.
+    HeldUntil(Timestamp),
+    /// Nothing was killed. The job got its warning's signal, which counts until that time.
+    WarnedUntil(Timestamp),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Handoff {
+    pub script: Script,
+    pub time: Timestamp,
+    pub node: String,
     pub cause: Cause,
     pub limit_kb: Option<u64>,
     pub more_memory_helps: Option<bool>,
-    /// For the job on this node.
-    pub suggested_kb: Option<u64>,
-    /// Such as `--mem=300M`.
-    pub option_to_try: Option<String>,
     /// The limit was one that only srun's own option can raise.
     pub is_steps_limit: bool,
+    /// What the job had on that node, and what the report suggests there.
     pub allocated_kb: Option<u64>,
-    /// The value of the job's memory option.
-    pub asked_mb: Option<u64>,
+    pub suggested_kb: Option<u64>,
+    pub option_to_try: Option<MemoryOption>,
+    /// The job's own option, if that is sure.
+    pub option: Option<MemoryOption>,
+}
+
+impl Handoff {
+    fn new(victim: &Victim) -> Self {
+        let Victim { record, facts } = victim;
+        Self {
+            script: Script::WentOn,
+            time: record.time.unwrap_or_else(Timestamp::now),
+            node: record.node.clone().unwrap_or_default(),
+            cause: record.cause,
+            limit_kb: record.limit_kb,
+            more_memory_helps: victim.more_memory_helps(),
+            is_steps_limit: victim.met_the_steps_own_limit(),
+            allocated_kb: facts.allocated_kb,
+            suggested_kb: record.suggested_mem_kb,
+            option_to_try: victim.option_to_try(),
+            option: facts.option,
+        }
+    }
+
+    pub fn is_kill(&self) -> bool {
+        !matches!(self.script, Script::WarnedUntil(_))
+    }
+
+    /// Of several, the greatest speaks for the job: a kill before a warning, a script that went on before
+    /// one that did not, one that a retry can cure before one that it cannot, and then the largest growth.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let growth = self
+            .suggested_kb
+            .zip(self.allocated_kb)
+            .and_then(|(new, old)| new.saturating_mul(100).checked_div(old));
+        (
+            self.is_kill(),
+            self.script == Script::WentOn,
+            growth.filter(|_| !self.is_steps_limit),
+            self.suggested_kb.is_some(),
+        )
+    }
+
+    /// Returns false unless the batch step runs on this node, and can read it there.
+    pub fn post_for_the_batch_step(&self, context: &Context) -> bool {
+        let cgroups = context.cgroups.as_ref().filter(|it| it.sibling("batch").is_some());
+        let message = serde_json::to_vec(self).unwrap_or_default();
+        cgroups.is_some_and(|it| it.hierarchy.post(it.job(), TOPIC, &context.step.name, &message))
+    }
+
+    /// For the batch step: whether one of the job's steps may have had no way to post its handoff.
+    pub fn may_come_through_the_controller(context: &Context) -> bool {
+        let can_post = context
+            .cgroups
+            .as_ref()
+            .is_some_and(|it| it.hierarchy.post(it.job(), "probe", "batch", b"1"));
+        context.request.node_count != Some(1) || !can_post
+    }
+
+    /// What the job's other steps on this node have posted. One that cannot be read forbids a retry.
+    pub fn of_other_steps(context: &Context) -> Vec<Self> {
+        let Some(cgroups) = &context.cgroups else { return Vec::new() };
+        let messages = cgroups.hierarchy.messages(cgroups.job(), TOPIC).unwrap_or(vec![Vec::new()]);
+        messages.iter().map(|it| serde_json::from_slice(it).unwrap_or_default()).collect()
+    }
+}
+
+/// A step's handoff, as its victims come in.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StepHandoff {
+    handoff: Option<Handoff>,
+    /// The death of such a process lets the process above it go on. That of a task reaches only Slurm.
+    has_lost_a_child: bool,
+    is_judged: bool,
+    has_news: bool,
+}
+
+impl StepHandoff {
+    pub fn get(&self) -> Option<&Handoff> {
+        self.handoff.as_ref()
+    }
+
+    /// The first victim with a size speaks for the step, as it does in the report.
+    pub(crate) fn add_victim(&mut self, victim: &Victim) {
+        self.has_lost_a_child |= victim.record.role != Some(Role::Task);
+        let kill = self.handoff.as_ref().filter(|old| old.is_kill());
+        if kill.is_none_or(|old| {
+            old.suggested_kb.is_none() && victim.record.suggested_mem_kb.is_some()
+        }) {
+            self.is_judged &= kill.is_some();
+            self.handoff = Some(Handoff {
+                script: kill.map_or(Script::WentOn, |old| old.script),
+                ..Handoff::new(victim)
+            });
+            self.has_news = true;
+        }
+    }
+
+    /// The job has got its warning's signal. `forecast` stands for a kill at this moment.
+    pub fn add_warning(&mut self, forecast: &Victim) {
+        if self.handoff.as_ref().is_none_or(|old| !old.is_kill()) {
+            let script = Script::WarnedUntil(Timestamp::now() + AFTER_A_WARNING);
+            self.handoff = Some(Handoff { script, ..Handoff::new(forecast) });
+            (self.is_judged, self.has_news) = (true, true);
+        }
+    }
+
+    /// Whether it has a kill, and does not yet say what the script did.
+    pub fn awaits_judgement(&self) -> bool {
+        self.handoff.is_some() && !self.is_judged
+    }
+
+    /// Settles that, once. `was_suspended_in_time` says that no process can have noticed a victim's end.
+    pub fn judge(&mut self, was_suspended_in_time: bool, context: &Context) {
+        let Some(handoff) = self.handoff.as_mut().filter(|_| !self.is_judged) else { return };
+        if context.holds_the_script() && (was_suspended_in_time || !self.has_lost_a_child) {
+            handoff.script = Script::HeldUntil(Timestamp::now() + PROMISED_HOLD);
+        }
+        (self.is_judged, self.has_news) = (true, true);
+    }
+
+    pub(crate) fn leave(&mut self, context: &Context) {
+        let Some(handoff) = self.handoff.as_ref().filter(|_| std::mem::take(&mut self.has_news))
+        else {
+            return;
+        };
+        // Also a step without the option posts it: its kill must keep the job from a retry.
+        if self.is_judged && context.site.max_retries() > 0 && context.step.is_srun() {
+            handoff.post_for_the_batch_step(context);
+        }
+        ForEpilog::new(handoff, context).leave(context);
+    }
+}
+
+/// A small file of root's, one for each step with a kill.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ForEpilog {
+    pub handoff: Handoff,
     pub node_count: Option<u32>,
-    /// The N of `--oom-retry`, or 0.
-    pub retries: u8,
-    /// How often the job had been requeued before this run.
-    pub restarts: Option<u32>,
-    /// By the job's `--open-mode`, if it has one.
-    pub appends: Option<bool>,
-    /// In seconds since 1970.
-    pub killed_at: Option<i64>,
     /// The folder of Slurm's commands. An Epilog has no `PATH`.
     pub commands: Option<PathBuf>,
+    /// The note's word for what came of `--oom-retry`, as far as the helper got.
+    pub retry: Option<String>,
+    /// How often the job had been requeued before this run.
+    pub restarts: Option<u32>,
 }
 
 /// Several slurmds can share a machine.
@@ -45,133 +197,44 @@ fn folder(node: &str, job: u32) -> PathBuf {
     Path::new(FOLDER).join(format!("{job}.{}", node.replace('/', "_")))
 }
 
-/// Where a retry keeps the output file of a run, which counts from 1.
-pub fn kept_output(file: &Path, job: u32, run: u32) -> PathBuf {
-    let mut name = file.as_os_str().to_owned();
-    name.push(format!(".job{job}.run{run}"));
-    name.into()
-}
-
-impl Handoff {
-    pub(crate) fn new(victim: &Victim, Context { step, request, .. }: &Context) -> Self {
+impl ForEpilog {
+    pub fn new(handoff: &Handoff, context: &Context) -> Self {
+        let commands =
+            context.site.has_epilog.then(|| context.step.slurm_commands_folder()).flatten();
         Self {
-            cause: victim.record.cause,
-            limit_kb: victim.record.limit_kb,
-            more_memory_helps: victim.more_memory_helps(),
-            suggested_kb: victim.record.suggested_mem_kb,
-            option_to_try: victim.option_to_try(),
-            is_steps_limit: victim.met_the_steps_own_limit(),
-            allocated_kb: step.allocated_kb,
-            asked_mb: request.option.and_then(|option| match option {
-                MemoryOption::PerNode(mb) | MemoryOption::PerCpu(mb) | MemoryOption::PerGpu(mb) => {
-                    Some(mb)
-                }
-                _ => None,
-            }),
-            node_count: request.node_count,
-            retries: request.options.retries,
-            restarts: request.restarts,
-            appends: request.appends,
-            killed_at: victim.record.time.map(|time| time.unix_us() / 1_000_000),
-            commands: step.slurm_commands_folder(),
+            handoff: handoff.clone(),
+            node_count: context.request.node_count,
+            commands,
+            ..Self::default()
         }
     }
 
-    pub(crate) fn leave(&self, Context { step, .. }: &Context) -> io::Result<()> {
-        let folder = folder(&step.node, step.job);
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        let draft = folder.join(format!("{}.new", step.name));
-        fs::write(&draft, self.to_string())?;
-        fs::rename(draft, folder.join(&step.name))
+    pub fn leave(&self, Context { step, site, .. }: &Context) {
+        let write = || -> io::Result<()> {
+            let folder = folder(&step.node, step.job);
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            let draft = folder.join(format!("{}.new", step.name));
+            fs::write(&draft, serde_json::to_vec(self)?)?;
+            fs::rename(draft, folder.join(&step.name))
+        };
+        if site.has_epilog
+            && self.handoff.is_kill()
+            && let Err(error) = write()
+        {
+            log::info(&format!("cannot leave a file for the epilog: {error}"));
+        }
     }
 
-    /// Removes the job's files, and returns the one that speaks for the job: first one that a retry
-    /// can cure, and then the one with the largest size.
+    /// Removes the job's files, and returns the one that speaks for the job.
     pub fn take(node: &str, job: u32) -> Option<Self> {
         let folder = folder(node, job);
-        let files = fs::read_dir(&folder).ok()?.flatten().map(|entry| entry.path());
-        let texts = files.filter_map(|file| fs::read_to_string(file).ok());
-        let best = texts.filter_map(|text| Self::parse(&text)).max_by_key(|it| {
-            let has_a_cure = it.retries > 0 && !it.is_steps_limit && it.suggested_kb.is_some();
-            (has_a_cure, it.suggested_kb, it.retries)
+        let files =
+            fs::read_dir(&folder).ok()?.flatten().filter_map(|entry| fs::read(entry.path()).ok());
+        let all = files.filter_map(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
+        let best = all.max_by_key(|it| {
+            (it.retry.is_some(), Handoff { script: Script::WentOn, ..it.handoff.clone() }.rank())
         });
         let _ = fs::remove_dir_all(folder);
         best
-    }
-
-    pub fn parse(text: &str) -> Option<Self> {
-        let values: HashMap<_, _> = text.lines().filter_map(|line| line.split_once('=')).collect();
-        let number = |key| values.get(key)?.parse::<u64>().ok();
-        let flag = |key| values.get(key)?.parse::<bool>().ok();
-        Some(Self {
-            cause: Cause::from_word(values.get("cause")?).unwrap_or_default(),
-            limit_kb: number("limit_kb"),
-            more_memory_helps: flag("more_memory_helps"),
-            suggested_kb: number("suggested_kb"),
-            option_to_try: values.get("option_to_try").map(|&it| it.into()),
-            is_steps_limit: flag("is_steps_limit")?,
-            allocated_kb: number("allocated_kb"),
-            asked_mb: number("asked_mb"),
-            node_count: number("node_count").and_then(|count| count.try_into().ok()),
-            retries: number("retries")?.try_into().ok()?,
-            restarts: number("restarts").and_then(|count| count.try_into().ok()),
-            appends: flag("appends"),
-            killed_at: values.get("killed_at").and_then(|seconds| seconds.parse().ok()),
-            commands: values.get("commands").map(PathBuf::from),
-        })
-    }
-}
-
-impl Display for Handoff {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        fn text(value: Option<impl Display>) -> Option<String> {
-            value.map(|value| value.to_string())
-        }
-        let pairs = [
-            ("cause", text(Some(self.cause.word()))),
-            ("limit_kb", text(self.limit_kb)),
-            ("more_memory_helps", text(self.more_memory_helps)),
-            ("suggested_kb", text(self.suggested_kb)),
-            ("option_to_try", self.option_to_try.clone()),
-            ("allocated_kb", text(self.allocated_kb)),
-            ("asked_mb", text(self.asked_mb)),
-            ("node_count", text(self.node_count)),
-            ("restarts", text(self.restarts)),
-            ("commands", text(self.commands.as_deref().map(Path::display))),
-            ("appends", text(self.appends)),
-            ("killed_at", text(self.killed_at)),
-            ("retries", text(Some(self.retries))),
-            ("is_steps_limit", text(Some(self.is_steps_limit))),
-        ];
-        let mut known = pairs.into_iter().filter_map(|(key, value)| Some((key, value?)));
-        known.try_for_each(|(key, value)| writeln!(out, "{key}={value}"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn it_is_read_back_whole_or_not_at_all() {
-        let handoff = Handoff {
-            cause: Cause::JobLimit,
-            limit_kb: Some(1),
-            more_memory_helps: Some(true),
-            suggested_kb: Some(2),
-            option_to_try: Some("--mem=3M".into()),
-            is_steps_limit: true,
-            allocated_kb: Some(4),
-            asked_mb: Some(5),
-            node_count: Some(9),
-            retries: 6,
-            restarts: Some(7),
-            appends: Some(true),
-            killed_at: Some(8),
-            commands: Some("/opt/slurm/bin".into()),
-        };
-        let text = handoff.to_string();
-        assert_eq!(Handoff::parse(&format!("{text}newer=1\n")), Some(handoff));
-        assert!((0..text.len() - 1).all(|length| Handoff::parse(&text[..length]).is_none()));
     }
 }

@@ -1,32 +1,29 @@
-//! From the kernel's evidence to a report. The monitor runs this, and the plugin when it has no monitor.
+//! From the kernel's evidence to a report: what both the monitor and the hooks need.
 //!
-//! A kill goes one way: `sources`, `attribution`, `enrich`, `sinks`. `pipeline` takes it along.
-//! The crate is internal, and its API can change in any release.
+//! A kill goes one way: `sources`, `attribution`, `enrich`, `sinks`. The `scanner` takes it through the
+//! first three, and returns victims. The crate is internal, and its API can change in any release.
 
 #![deny(unsafe_code)]
 
-mod alerts;
 pub mod attribution;
 pub mod cgroups;
 pub mod checkpoint;
 pub mod config;
-mod context;
-mod enrich;
+pub mod context;
+pub mod enrich;
 pub mod fault;
 pub mod handoff;
+pub mod lock;
 pub mod log;
 pub mod namespaces;
 pub mod options;
-pub mod pipeline;
 pub mod protocol;
 pub mod request;
-mod sampler;
-mod signals;
+pub mod scanner;
+pub mod signals;
 pub mod sinks;
-mod site;
-pub mod slurm_conf;
 pub mod sources;
 pub mod step;
-mod stop;
 pub mod threads;
+pub mod timing;
 pub mod wait;

@@ -1,7 +1,7 @@
 //! Messages for slurmd's log. Only a hook can write there, so they wait here for the next one.
 
-use crate::protocol::wire_enum;
-use crate::threads::try_lock;
+use crate::lock::try_lock;
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
@@ -9,32 +9,31 @@ const MAX_WAITING: usize = 1024;
 /// Keeps an entry within one message of the protocol.
 pub const MAX_TEXT_BYTES: usize = 2000;
 
-static WAITING: Mutex<VecDeque<Entry>> = Mutex::new(VecDeque::new());
+static WAITING: Mutex<VecDeque<LogEntry>> = Mutex::new(VecDeque::new());
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Entry {
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LogEntry {
     /// Shown at slurmd's default level.
     Info { text: String },
     /// Shown from `SlurmdDebug=verbose`.
     Verbose { text: String },
 }
-wire_enum!(Entry { 0 => Info { text }, 1 => Verbose { text } });
 
 pub fn info(text: &str) {
     copy(&format!("oom-detect: {text}"));
 }
 
 pub fn verbose(text: &str) {
-    push(Entry::Verbose { text: shortened(&format!("oom-detect: {text}")) });
+    push(LogEntry::Verbose { text: shortened(&format!("oom-detect: {text}")) });
 }
 
 /// Logs a line as it is.
 pub fn copy(line: &str) {
-    push(Entry::Info { text: shortened(line) });
+    push(LogEntry::Info { text: shortened(line) });
 }
 
 /// Passes entries on, oldest first, for as long as `deliver` takes them. Returns whether it took all.
-pub fn deliver(mut deliver: impl FnMut(&Entry) -> bool) -> bool {
+pub fn deliver(mut deliver: impl FnMut(&LogEntry) -> bool) -> bool {
     loop {
         // The lock is not held during the call, which may log or panic.
         let Some(entry) = try_lock(&WAITING).and_then(|mut waiting| waiting.pop_front()) else {
@@ -54,7 +53,7 @@ fn shortened(text: &str) -> String {
     text[..end.unwrap_or(0)].into()
 }
 
-fn push(entry: Entry) {
+fn push(entry: LogEntry) {
     let Some(mut waiting) = try_lock(&WAITING) else { return };
     if waiting.len() == MAX_WAITING {
         // The first explain the rest, and the last says how the step ended.

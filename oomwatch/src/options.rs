@@ -1,20 +1,22 @@
 //! The options of `srun`, `sbatch` and `salloc`.
 
-use crate::protocol::{wire_enum, wire_struct};
 use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
 
 const USUAL_RETRIES: u8 = 2;
-const MOST_RETRIES: u8 = 10;
+pub const MOST_RETRIES: u8 = 10;
+pub const PEAK_FORM: &str = "Use --oom-peak, or --oom-peak=no";
 pub const RETRY_FORM: &str = "Use --oom-retry, or --oom-retry=N with an N from 0 to 10";
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Options {
     pub warning: Option<Warning>,
     pub action: Option<Action>,
     /// `--oom-retry[=N]`, or 0.
     pub retries: u8,
+    /// `--oom-peak[=no]`
+    pub peak: Option<bool>,
 }
-wire_struct!(Options { warning, action, retries });
 
 impl Options {
     pub fn action(&self, sites_default: Action) -> Action {
@@ -23,12 +25,12 @@ impl Options {
 }
 
 /// `--oom-action`: what a step does after a kill.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Default, Serialize, Deserialize)]
 pub enum Action {
+    #[default]
     Continue,
     Stop,
 }
-wire_enum!(Action { 0 => Continue {}, 1 => Stop {} });
 
 impl Action {
     pub const FORM: &str = "Use --oom-action=continue or --oom-action=stop";
@@ -50,13 +52,20 @@ pub fn retries(value: &[u8]) -> Option<u8> {
     }
 }
 
+pub fn peak(value: &[u8]) -> Option<bool> {
+    match value {
+        b"" | b"(null)" | b"yes" => Some(true),
+        b"no" => Some(false),
+        _ => None,
+    }
+}
+
 /// `--oom-warn=PERCENT[:SIGNAL]`
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warning {
     pub percent: u8,
-    pub signal: Option<Signal>,
+    signal: Option<i32>,
 }
-wire_struct!(Warning { percent, signal });
 
 impl Warning {
     pub const FORM: &str = "Use --oom-warn=PERCENT[:SIGNAL], with a PERCENT from 1 to 99, \
@@ -65,11 +74,15 @@ impl Warning {
     pub fn parse(value: &[u8]) -> Option<Self> {
         let value = str::from_utf8(value).ok()?;
         let (percent, signal) = match value.split_once(':') {
-            Some((percent, name)) => (percent, Some(signal(name)?)),
+            Some((percent, name)) => (percent, Some(signal(name)? as i32)),
             None => (value, None),
         };
         let percent = percent.strip_suffix('%').unwrap_or(percent).parse().ok()?;
         (1..100).contains(&percent).then_some(Self { percent, signal })
+    }
+
+    pub fn signal(self) -> Option<Signal> {
+        self.signal?.try_into().ok()
     }
 }
 
@@ -96,7 +109,7 @@ mod tests {
     #[test]
     fn a_warning_is_a_percentage_and_maybe_a_signal() {
         let parse =
-            |value: &str| Warning::parse(value.as_bytes()).map(|it| (it.percent, it.signal));
+            |value: &str| Warning::parse(value.as_bytes()).map(|it| (it.percent, it.signal()));
         assert_eq!(parse("90"), Some((90, None)));
         for value in ["80:USR1", "80%:sigusr1", "80:10"] {
             assert_eq!(parse(value), Some((80, Some(Signal::SIGUSR1))), "{value}");

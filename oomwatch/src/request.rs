@@ -5,14 +5,16 @@
 //! Slurm itself says.
 
 use crate::options::Options;
-use crate::protocol::{wire_enum, wire_struct};
 use crate::step::Step;
 use oomreport::MemoryOption;
+use serde::{Deserialize, Serialize};
 
+/// `salloc` and a lone `srun` set it with `--oom-retry`, since their job cannot run again.
+pub const NO_SCRIPT_VARIABLE: &str = "SLURM_OOM_DETECT_NO_SCRIPT";
 /// Slurm's own limit.
 const MAX_COMPONENTS: u32 = 128;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
     pub option: Option<MemoryOption>,
     pub option_is_unsure: bool,
@@ -21,11 +23,19 @@ pub struct Request {
     pub shares_gpus: bool,
     pub component: Option<u32>,
     pub partition: Option<String>,
+    pub account: Option<String>,
+    pub job_name: Option<String>,
     pub array: Array,
+    /// How many elements the array has.
+    pub array_size: Option<u64>,
     /// In seconds since 1970.
     pub end_time: Option<u64>,
     pub options: Options,
-    /// How often the job has been requeued. A batch step learns that later.
+    pub peak_scope: Option<PeakScope>,
+    pub has_no_script: bool,
+    /// The user's groups, the primary one first. Only a batch step, and one with `--oom-retry`, has them.
+    pub groups: Vec<u32>,
+    /// How often the job has been requeued. A batch step's environment does not have it yet.
     pub restarts: Option<u32>,
     /// By the job's `--open-mode`, if it has one.
     pub appends: Option<bool>,
@@ -35,25 +45,40 @@ pub struct Request {
     pub has_other_nodes: bool,
     /// The step's first task is in a memory cgroup of the step's.
     pub has_cgroup: bool,
+    /// This is the step's first node.
+    pub is_first_node: bool,
+    /// Its user sits at a terminal, as with `srun --pty`.
+    pub is_interactive: bool,
 }
-wire_struct!(Request {
-    option,
-    option_is_unsure,
-    has_gpus,
-    shares_gpus,
-    component,
-    partition,
-    array,
-    end_time,
-    options,
-    restarts,
-    appends,
-    node_count,
-    has_other_nodes,
-    has_cgroup
-});
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// Which command got `--oom-peak`, and so which step tells the peak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PeakScope {
+    /// The batch step tells it, and its `srun` steps only inherit the option.
+    Script,
+    /// An `srun` that made its own allocation.
+    WholeJob,
+    /// One of maybe many steps in an allocation.
+    OneStep,
+}
+
+impl PeakScope {
+    pub const VARIABLE: &str = "SLURM_OOM_DETECT_PEAK_SCOPE";
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Script => "script",
+            Self::WholeJob => "job",
+            Self::OneStep => "step",
+        }
+    }
+
+    fn from_word(word: &str) -> Option<Self> {
+        [Self::Script, Self::WholeJob, Self::OneStep].into_iter().find(|it| it.word() == word)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Array {
     #[default]
     None,
@@ -62,7 +87,6 @@ pub enum Array {
     /// The environment names an element, and Slurm says that the job is none.
     Inherited,
 }
-wire_enum!(Array { 0 => None {}, 1 => Element { job, task }, 2 => Inherited {} });
 
 struct Environment<'a> {
     get: &'a dyn Fn(&str) -> Option<String>,
@@ -103,11 +127,20 @@ impl Request {
                 .any(|name| whole.text(name).is_some()),
             component,
             partition: own.text("SLURM_JOB_PARTITION"),
+            account: own.text("SLURM_JOB_ACCOUNT"),
+            job_name: own.text("SLURM_JOB_NAME"),
+            peak_scope: whole
+                .text(PeakScope::VARIABLE)
+                .and_then(|word| PeakScope::from_word(&word)),
+            has_no_script: !step.is_batch() && whole.text(NO_SCRIPT_VARIABLE).is_some(),
+            is_interactive: step.name == "interactive"
+                || (step.is_srun() && whole.text("SLURM_PTY_PORT").is_some()),
             array: match element {
                 Some((job, task)) => Array::Element { job, task },
                 None if whole.text("SLURM_ARRAY_TASK_ID").is_some() => Array::Inherited,
                 None => Array::None,
             },
+            array_size: whole.number("SLURM_ARRAY_TASK_COUNT"),
             end_time: whole.number("SLURM_JOB_END_TIME"),
             restarts: step.is_srun().then(|| restart_count(get)),
             node_count: own.text("SLURM_JOB_NUM_NODES").and_then(|count| count.parse().ok()),
@@ -118,7 +151,7 @@ impl Request {
 }
 
 /// Slurm sets no variable for a job's first run.
-pub fn restart_count(get: &dyn Fn(&str) -> Option<String>) -> u32 {
+fn restart_count(get: &dyn Fn(&str) -> Option<String>) -> u32 {
     get("SLURM_RESTART_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
@@ -143,8 +176,14 @@ fn memory_option(
     step: &Step,
     has_gpus: bool,
 ) -> (Option<MemoryOption>, bool) {
+    // After a retry, Slurm leaves this variable as it was at submission.
+    let gpus = own.number("SLURM_GPUS_ON_NODE").filter(|_| step.is_batch());
+    let per_gpu_now =
+        step.allocated_kb.zip(gpus).and_then(|(kb, gpus)| (kb / 1024).checked_div(gpus));
+    let is_alone = own.text("SLURM_MEM_PER_CPU").or(own.text("SLURM_MEM_PER_NODE")).is_none();
     let given = [
-        own.number("SLURM_MEM_PER_GPU").map(MemoryOption::PerGpu),
+        own.number("SLURM_MEM_PER_GPU")
+            .map(|mb| MemoryOption::PerGpu(mb.max(per_gpu_now.filter(|_| is_alone).unwrap_or(0)))),
         own.number("SLURM_MEM_PER_CPU").map(MemoryOption::PerCpu),
         own.number("SLURM_MEM_PER_NODE").map(MemoryOption::PerNode),
     ];
@@ -202,6 +241,7 @@ mod tests {
         for (variables, expected) in [
             ("MEM_PER_CPU=100 JOB_CPUS_PER_NODE=8(x2),4", (Some(PerCpu(100)), false)),
             ("MEM_PER_GPU=200", (Some(PerGpu(200)), false)),
+            ("MEM_PER_GPU=70 GPUS_ON_NODE=2", (Some(PerGpu(200)), false)),
             ("MEM_PER_CPU=50 MEM_PER_NODE=400 JOB_CPUS_PER_NODE=1", (Some(PerNode(400)), false)),
             ("MEM_PER_CPU=200 MEM_PER_NODE=90 JOB_CPUS_PER_NODE=2", (Some(PerCpu(200)), false)),
             ("MEM_PER_CPU=200 MEM_PER_NODE=400 JOB_CPUS_PER_NODE=2", (None, true)),

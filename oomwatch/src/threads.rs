@@ -1,12 +1,13 @@
 //! Writes that may never return, and panics, kept from disturbing anything else.
 
+use crate::lock::try_lock;
 use crate::{fault, log, wait};
 use nix::poll::PollFlags;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Mutex, MutexGuard, Once, TryLockError};
+use std::sync::{Arc, Mutex, Once};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
@@ -22,18 +23,6 @@ pub fn survive(work: impl FnOnce()) -> bool {
         }));
     });
     panic::catch_unwind(AssertUnwindSafe(work)).is_ok()
-}
-
-/// Locks also after a panic: every state here stays usable, and a report is worth more than none.
-///
-/// It never waits. Under `contain_spank` a hook runs in a process that shares slurmstepd's memory, and
-/// that a signal for the step can kill. A lock that it held stays locked for ever.
-pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    match mutex.try_lock() {
-        Ok(guard) => Some(guard),
-        Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
-        Err(TryLockError::WouldBlock) => None,
-    }
 }
 
 /// What becomes of a job for which no thread can start.

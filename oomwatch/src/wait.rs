@@ -1,7 +1,7 @@
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::os::fd::BorrowedFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// Which of the descriptors are ready, as one bit each.
 #[derive(Clone, Copy, Debug)]
@@ -34,4 +34,21 @@ pub fn until<'a>(
     }
     let bits = fds.iter().enumerate().map(|(index, fd)| u32::from(fd.any() == Some(true)) << index);
     Ready(bits.sum())
+}
+
+/// Waits for something that gives no signal, such as headroom. Returns whether it came in time.
+pub fn at_most(limit: Duration, mut has_come: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !has_come() {
+        if start.elapsed() >= limit {
+            return false;
+        }
+        until([], Some(Instant::now() + pause_after(start.elapsed())));
+    }
+    true
+}
+
+/// How long to leave such a thing alone, after so much waiting.
+pub fn pause_after(waited: Duration) -> Duration {
+    (waited / 4).clamp(Duration::from_millis(1), Duration::from_millis(50))
 }

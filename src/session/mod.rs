@@ -3,26 +3,27 @@
 //! Under `contain_spank` the task hooks run in a short-lived process that shares our memory but not
 //! our descriptors. So whatever stays open is opened in init.
 
-mod monitor;
+mod helper_link;
+mod monitor_link;
 mod reporter;
 mod standalone;
 
-use crate::slurm::{SLURM_VERSION, Spank, allocator, log};
-use crate::{items, libjob};
-use oomwatch::cgroups::{self, Hierarchy};
+use crate::slurm::{self, Spank, allocator, log};
+use crate::{items, libjob, options, retried_job};
+use oomwatch::cgroups::Hierarchy;
+use oomwatch::cgroups::{self, Counter, Mark, ancestors};
 use oomwatch::config::{Config, DEFAULT_OOMKILLED};
+use oomwatch::context::Event;
 use oomwatch::fault;
+use oomwatch::lock::try_lock;
 use oomwatch::protocol::SyncKind;
-use oomwatch::step::{Counter, Event, Step};
-use oomwatch::threads::try_lock;
+use oomwatch::request::Array;
 use reporter::Reporter;
-use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Mutex;
 
-/// Before it, sacctmgr cannot store the note, and the hooks are not told the node's name.
-const EPILOG_FROM: u32 = 22 << 16 | 5 << 8;
 /// From so many tasks on, one look at the mount options costs less than a read of each task's counter.
 const MANY_TASKS: u32 = 16;
 
@@ -30,12 +31,11 @@ const MANY_TASKS: u32 = 16;
 static SESSION: Mutex<Option<Session>> = Mutex::new(None);
 
 struct Session {
-    step: Step,
     reporter: Reporter,
-    hierarchy: Option<Hierarchy>,
+    /// Where the batch script's stdout and stderr wait, at a site with retries.
+    output_channel: Option<OwnedFd>,
     /// The step's counter has shown that none of its cgroups had a kill before the launch.
     counters_start_at_zero: bool,
-    running_pids: BTreeSet<u32>,
     has_seen_a_task: bool,
 }
 
@@ -48,21 +48,28 @@ pub fn init(spank: &Spank, mut arguments: Vec<Vec<u8>>) {
     let Some(mut step) = items::step(spank) else {
         return log::error("Slurm does not say which step this is; no kill will be reported");
     };
-    if SLURM_VERSION < EPILOG_FROM && arguments.iter().any(|it| it == b"epilog") {
-        arguments.retain(|it| it != b"epilog");
-        log::error("bad argument \"epilog\": it needs Slurm 22.05 or later");
+    // Before Slurm 22.05, sacctmgr cannot store the note, and the hooks are not told the node's name.
+    let is_too_new = |it: &mut Vec<u8>| {
+        slurm::is_before(22, 5) && (it == b"epilog" || it.starts_with(b"max_retries="))
+    };
+    for argument in arguments.extract_if(.., is_too_new) {
+        log::error(&format!(
+            "bad argument \"{}\": it needs Slurm 22.05 or later",
+            argument.escape_ascii()
+        ));
     }
+    options::take_from_the_environment(spank);
     let (config, complaints) = Config::parse(arguments.iter().map(Vec::as_slice), &step.node);
     complaints.iter().for_each(|complaint| log::error(complaint));
     if config.sources.oomkilled {
         step.container = job_container(&config.oomkilled);
     }
     *session = Some(Session {
-        reporter: Reporter::start(config, arguments, &step),
-        step,
-        hierarchy: None,
+        output_channel: (step.is_batch() && config.site.max_retries() > 0)
+            .then(retried_job::open_output_channel)
+            .flatten(),
+        reporter: Reporter::start(config, arguments, step),
         counters_start_at_zero: false,
-        running_pids: BTreeSet::new(),
         has_seen_a_task: false,
     });
 }
@@ -71,11 +78,12 @@ pub fn task_post_fork(spank: &Spank) {
     fault::panic_if("task_post_fork");
     let Some(mut session) = try_lock(&SESSION) else { return };
     let Some(session) = session.as_mut() else { return };
-    let is_contained = std::process::id() != session.step.stepd_pid;
+    let step = &session.reporter.context.step;
+    let is_contained = std::process::id() != step.stepd_pid;
     if is_contained {
         allocator::keep_mapping_stacks();
     }
-    if session.step.is_extern() {
+    if step.is_extern() {
         session.counter_of("self");
         // This step's slurmstepd reaps no child but its own, and the answer lets us reap ours.
         return session.reporter.sync(SyncKind::Scan);
@@ -83,9 +91,10 @@ pub fn task_post_fork(spank: &Spank) {
     if let Some(items::Task { id, pid }) = items::task(spank) {
         session.at_the_first_task(spank, pid);
         let counter = session.counter_of(pid);
-        session.running_pids.insert(pid);
+
         session.reporter.post(Event::TaskStarted { id, pid, counter });
-        if session.running_pids.len() == session.step.task_count as usize {
+        let context = &session.reporter.context;
+        if context.running_tasks.len() == context.step.task_count as usize {
             session.reporter.after_the_launch();
         }
     }
@@ -97,21 +106,19 @@ pub fn task_exit(spank: &Spank) {
     let Some(session) = session.as_mut() else { return };
     let Some(items::Task { id, pid }) = items::task(spank) else { return };
     session.at_the_first_task(spank, pid);
-    session.running_pids.remove(&pid);
-    if let Some(count) = items::restarts(spank, &session.step) {
-        session.reporter.post(Event::Restarts { count });
-    }
-    session.reporter.task_ended(id, pid, items::may_have_died_of_sigkill(spank));
+    let status = items::wait_status(spank);
+    session.reporter.task_ended(id, pid, status);
     // After the last task, Slurm closes the user's stderr.
-    if session.running_pids.is_empty() {
+    if session.reporter.context.running_tasks.is_empty() {
         session.reporter.sync(SyncKind::Flush);
+        session.reporter.hold_for_a_retry(status, session.output_channel.as_ref());
     }
 }
 
 pub fn exit() {
     fault::panic_if("exit");
     if let Some(mut session) = try_lock(&SESSION).and_then(|mut session| session.take()) {
-        session.reporter.sync(SyncKind::Stop);
+        session.reporter.sync(SyncKind::Exit);
     }
 }
 
@@ -139,11 +146,12 @@ impl Session {
     fn at_the_first_task(&mut self, spank: &Spank, pid: u32) {
         if !self.has_seen_a_task {
             self.has_seen_a_task = true;
-            let has_cgroup = cgroups::of_process(pid)
-                .is_ok_and(|(_, leaf)| self.step.cgroup_in(&leaf).is_some());
+            let step = &self.reporter.context.step;
+            let has_cgroup =
+                cgroups::of_process(pid).is_ok_and(|(_, leaf)| step.cgroup_in(&leaf).is_some());
+            let request = Box::new(items::request(spank, step, has_cgroup));
             self.reporter.hand_over_stderr();
-            self.reporter
-                .post(Event::Request { request: items::request(spank, &self.step, has_cgroup) });
+            self.reporter.post(Event::Request(request));
             self.reporter.write_early_lines();
         }
     }
@@ -151,20 +159,27 @@ impl Session {
     /// A process's counter, if it is in this step's cgroup. Any other can hold other jobs too.
     fn counter_of(&mut self, process: impl Display) -> Option<Counter> {
         let (version, leaf) = cgroups::of_process(process).ok()?;
-        let step = self.step.cgroup_in(&leaf)?;
-        if self.hierarchy.is_none() {
-            let hierarchy = Hierarchy::find(version, step);
-            let kills = hierarchy.kills(step).ok();
-            self.counters_start_at_zero = kills == Some(0)
-                && self.step.task_count >= MANY_TASKS
-                && hierarchy.counts_descendants(step);
-            let step = Counter { cgroup: step.into(), start: kills.unwrap_or(0) };
-            self.hierarchy = Some(hierarchy.clone());
-            self.reporter.post(Event::Cgroups { hierarchy, step, leaf: leaf.clone() });
+        let step = self.reporter.context.step.cgroup_in(&leaf)?;
+        if self.reporter.context.cgroups.is_none() {
+            self.meet_the_cgroups(Hierarchy::find(version, step), step, &leaf);
         }
-        let hierarchy = self.hierarchy.as_ref()?;
+        let hierarchy = &self.reporter.context.cgroups.as_ref()?.hierarchy;
         let start =
             if self.counters_start_at_zero { 0 } else { hierarchy.kills(&leaf).unwrap_or(0) };
         Some(Counter { cgroup: leaf, start })
+    }
+
+    fn meet_the_cgroups(&mut self, hierarchy: Hierarchy, step: &[u8], leaf: &[u8]) {
+        let (context, job) = (&self.reporter.context, ancestors(step).nth(1).unwrap_or(step));
+        let kills = hierarchy.kills(step).ok();
+        self.counters_start_at_zero = kills == Some(0)
+            && context.step.task_count >= MANY_TASKS
+            && hierarchy.counts_descendants(step);
+        if context.step.is_batch() && context.request.array == Array::Inherited {
+            hierarchy.claim(job, Mark::NoArrayElement);
+        }
+        let job_limit_kb = hierarchy.limit(job).ok().and_then(|limit| limit.kb());
+        let step = Counter { cgroup: step.into(), start: kills.unwrap_or(0) };
+        self.reporter.post(Event::Cgroups { hierarchy, step, leaf: leaf.into(), job_limit_kb });
     }
 }

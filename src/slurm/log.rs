@@ -2,7 +2,7 @@
 
 use super::sys;
 use oomreport::Line;
-use oomwatch::log::Entry;
+use oomwatch::log::LogEntry;
 use std::ffi::{CString, c_char};
 
 fn send(function: unsafe extern "C" fn(*const c_char, ...), text: &str) {
@@ -23,9 +23,9 @@ pub fn error(text: &str) {
 }
 
 /// To slurmd's log only.
-pub fn write(entry: &Entry) {
+pub fn write(entry: &LogEntry) {
     match entry {
-        Entry::Info { text } => send(sys::slurm_info, text),
-        Entry::Verbose { text } => send(sys::slurm_verbose, text),
+        LogEntry::Info { text } => send(sys::slurm_info, text),
+        LogEntry::Verbose { text } => send(sys::slurm_verbose, text),
     }
 }

@@ -13,12 +13,17 @@ pub mod log;
 
 use bindings as sys;
 pub use bindings::spank_t;
+use oomparse::Printable;
 use std::ffi::{CStr, OsStr, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// The release that this library is built for, which is the only one that loads it.
 pub const SLURM_VERSION: u32 = include!(concat!(env!("OUT_DIR"), "/slurm_version.rs"));
+
+pub const fn is_before(year: u32, month: u32) -> bool {
+    SLURM_VERSION < year << 16 | month << 8
+}
 
 /// The file that Slurm loaded this library from, with links resolved.
 pub fn plugin_path() -> PathBuf {
@@ -33,6 +38,7 @@ pub fn plugin_path() -> PathBuf {
 }
 
 /// An option's value, with the form that `--help` shows.
+#[derive(Clone, Copy)]
 pub enum Value {
     Required(&'static CStr),
     Optional(&'static CStr),
@@ -56,7 +62,9 @@ macro_rules! items {
 
 items! {
     job_uid: S_JOB_UID as libc::uid_t,
+    job_gid: S_JOB_GID as libc::gid_t,
     job_id: S_JOB_ID as u32,
+    node_index: S_JOB_NODEID as u32,
     step_id: S_JOB_STEPID as u32,
     node_count: S_JOB_NNODES as u32,
     local_task_count: S_JOB_LOCAL_TASK_COUNT as u32,
@@ -80,12 +88,30 @@ impl Spank {
         unsafe { sys::spank_remote(self.0) == 1 }
     }
 
-    /// It works only in init, and Slurm copies the texts.
+    pub fn supplementary_groups(&self) -> Vec<u32> {
+        let (mut list, mut count): (*const libc::gid_t, c_int) = (std::ptr::null(), 0);
+        // SAFETY: the handle is live. Slurm gives its own list and that list's length, which outlive the call.
+        unsafe {
+            let status = sys::spank_get_item(
+                self.0,
+                sys::S_JOB_SUPPLEMENTARY_GIDS,
+                &raw mut list,
+                &raw mut count,
+            );
+            if status != 0 || list.is_null() {
+                return Vec::new();
+            }
+            std::slice::from_raw_parts(list, count.try_into().unwrap_or(0)).to_vec()
+        }
+    }
+
+    /// It works only in init, and Slurm copies the texts. The callback gets `val` as its first argument.
     pub fn register_option(
         &self,
         name: &CStr,
         value: Value,
         usage: &CStr,
+        val: c_int,
         cb: sys::spank_opt_cb_f,
     ) {
         let (has_arg, form) = match value {
@@ -93,7 +119,7 @@ impl Spank {
             Value::Optional(form) => (2, form),
         };
         let [name, arginfo, usage] = [name, form, usage].map(|text| text.as_ptr().cast_mut());
-        let mut option = sys::spank_option { name, arginfo, usage, has_arg, val: 0, cb };
+        let mut option = sys::spank_option { name, arginfo, usage, has_arg, val, cb };
         // SAFETY: the handle is live, and the option and its texts outlive the call.
         unsafe { sys::spank_option_register(self.0, &raw mut option) };
     }
@@ -110,6 +136,6 @@ impl Spank {
         // SAFETY: the handle is live, and Slurm writes at most `length` bytes.
         let status = unsafe { sys::spank_getenv(self.0, name.as_ptr(), start, length) };
         let value = CStr::from_bytes_until_nul(&buffer).ok().filter(|_| status == 0)?;
-        value.to_str().ok().map(String::from)
+        Some(Printable::new(value.to_bytes()).to_string())
     }
 }

@@ -3,6 +3,7 @@
 use super::{Findings, slurm::Slurm};
 use crate::terminal::shown_path;
 use object::{Object, ObjectSection, ObjectSymbol};
+use oomslurm::Release;
 use std::path::Path;
 
 fn symbol<'a>(library: &object::File<'a>, name: &str) -> Option<&'a [u8]> {
@@ -11,7 +12,7 @@ fn symbol<'a>(library: &object::File<'a>, name: &str) -> Option<&'a [u8]> {
     section.data_range(symbol.address(), symbol.size()).ok()?
 }
 
-fn release_of(path: &Path) -> Result<String, String> {
+fn release_of(path: &Path) -> Result<Release, String> {
     let bytes = std::fs::read(path).map_err(|error| format!("cannot be read: {error}"))?;
     let library = object::File::parse(&bytes[..]).map_err(|_| "is not a shared library")?;
     let version = symbol(&library, "plugin_version").and_then(|bytes| bytes.try_into().ok());
@@ -19,18 +20,19 @@ fn release_of(path: &Path) -> Result<String, String> {
     if symbol(&library, "plugin_name") != Some(b"oom-detect\0") {
         return Err("is another plugin".into());
     }
-    Ok(format!("{}.{:02}", version >> 16, version >> 8 & 0xff))
+    let [_, year, month, _] = version.to_be_bytes();
+    Ok(Release(year, month))
 }
 
 /// An older Slurm loads a SPANK plugin of any release.
-const RELEASE_CHECK_FROM: &str = "22.05";
+const RELEASE_CHECK_FROM: Release = Release(22, 5);
 
 pub fn check(path: &Path, slurm: Option<&Slurm>, findings: &mut Findings) {
     let name = shown_path(path);
     match (release_of(path), slurm.map(|slurm| &slurm.release)) {
         (Err(reason), _) => findings.fail(format_args!("{name} {reason}.")),
         (Ok(built), Some(running)) if built != *running => {
-            let is_checked = running.as_str() >= RELEASE_CHECK_FROM;
+            let is_checked = *running >= RELEASE_CHECK_FROM;
             let result = if is_checked { "will not load it" } else { "must not use it" };
             findings.fail(format_args!(
                 "{name} is built for Slurm {built}, so Slurm {running} {result}. \

@@ -2,10 +2,10 @@
 
 use super::Findings;
 use super::site::Site;
-use crate::slurm::size;
 use oomparse::cgroup::Version;
+use oomreport::Size;
+use oomslurm::allowance::Allowance;
 use oomwatch::config::{Config, MonitorChoice};
-use oomwatch::slurm_conf::Allowance;
 
 pub fn check(site: &Site, findings: &mut Findings) {
     if site.conf.has("JobAcctGatherParams", "overmemorykill") {
@@ -54,9 +54,9 @@ pub fn check(site: &Site, findings: &mut Findings) {
 }
 
 pub fn check_max_mem(config: &Config, site: &Site, findings: &mut Findings) {
-    let allowed_kb = Allowance::read(&site.path, &findings.node, None).per_node_kb;
-    let mib = |kb: u64| size(kb / 1024);
-    match (config.max_mem_kb, allowed_kb) {
+    let allowed_kb = Allowance::new(&site.conf, &findings.node, None).per_node_kb;
+    let mib = |kb: u64| Size::kb(kb).exact();
+    match (config.site.max_mem_kb, allowed_kb) {
         (Some(max), Some(allowed)) if max > allowed => findings.note(format_args!(
             "max_mem={} is more than a job can get on this node. max_mem={} would fit.",
             mib(max),

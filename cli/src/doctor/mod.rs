@@ -8,16 +8,19 @@ mod monitor;
 mod outputs;
 mod plugstack;
 mod promise;
+mod retry;
 mod site;
 mod slurm;
 mod slurmd;
 mod sources;
 mod trial;
 
+pub use trial::is_trial;
+
 use crate::args::Doctor;
-use crate::slurm::plugstack::{FILE_NAME, path as plugstack_path};
 use crate::terminal::shown_path;
 use findings::Findings;
+use oomslurm::plugstack::{FILE_NAME, path as plugstack_path};
 use oomwatch::config::Config;
 use promise::Promise;
 use site::Site;
@@ -52,6 +55,7 @@ fn examine(args: &Doctor, findings: &mut Findings) -> Option<Promise> {
     let sources = sources::check(&config, &site, findings);
     limits::check(&site, findings.about("limits"));
     limits::check_max_mem(&config, &site, findings.about("max_mem"));
+    retry::check(&config, &site, findings.about("retry"));
     epilog::check(&config, &site, findings.about("epilog"));
     outputs::check(&config, &site.cgroup_conf, findings);
 

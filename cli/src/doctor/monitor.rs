@@ -1,10 +1,9 @@
 //! Will the plugin find a monitor of its own version?
 
 use super::Findings;
-use crate::child;
 use crate::terminal::{shown, shown_path};
-use oomwatch::config::Config;
-use oomwatch::protocol::MONITOR_NAME;
+use oomslurm::command;
+use oomwatch::config::{Config, MONITOR_NAME};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
@@ -43,10 +42,9 @@ fn is_open_to_users(path: &Path) -> bool {
 }
 
 fn version_of(path: &Path) -> Result<String, String> {
-    let (output, _) = child::start(Command::new(path).arg("--version"))
-        .and_then(|child| child::finish(child, Duration::from_secs(10)))
+    let finished = command::run(Command::new(path).arg("--version"), Duration::from_secs(10))
         .map_err(|error| format!("cannot be run: {error}"))?;
-    let output = String::from_utf8_lossy(&output);
+    let output = String::from_utf8_lossy(&finished.stdout);
     let version = output.trim().split_once(' ').filter(|(name, _)| *name == MONITOR_NAME);
     version.map(|(_, version)| version.into()).ok_or("is another program".into())
 }

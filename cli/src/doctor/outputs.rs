@@ -1,9 +1,9 @@
 //! Will the record, syslog and the device service work?
 
 use super::Findings;
-use crate::slurm::conf::Conf;
 use crate::terminal::{counted, shown_path};
-use oomwatch::config::Config;
+use oomslurm::conf::Conf;
+use oomwatch::config::{Config, MonitorChoice};
 use serde_json::Value;
 use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
@@ -19,9 +19,17 @@ const SERVICE_LIMIT: Duration = Duration::from_secs(10);
 pub fn check(config: &Config, cgroup_conf: &Conf, findings: &mut Findings) {
     findings.about("record");
     match &config.record {
-        Some(path) => check_record(path, findings),
+        Some(path) => check_file(path, "record", "Kills", findings),
         None => findings
             .note("No record is kept. record=/var/log/oom-detect/kills.jsonl would keep one."),
+    }
+    if let Some(path) = &config.peaks {
+        check_file(path, "file of peaks", "Peaks", findings.about("peaks"));
+        if config.monitor == MonitorChoice::None || config.sample.is_none() {
+            findings.fail(
+                "peaks= needs the monitor and its samples. Remove monitor=none and sample=0.",
+            );
+        }
     }
     if config.do_syslog && !Path::new("/dev/log").exists() {
         findings
@@ -36,8 +44,8 @@ pub fn check(config: &Config, cgroup_conf: &Conf, findings: &mut Findings) {
     }
 }
 
-fn check_record(path: &Path, findings: &mut Findings) {
-    let name = shown_path(path);
+fn check_file(path: &Path, file_name: &str, content: &str, findings: &mut Findings) {
+    let name = format!("{file_name} {}", shown_path(path));
     match path.symlink_metadata() {
         Ok(file) if file.is_symlink() => findings
             .fail(format_args!("The record {name} is a symbolic link, which is never followed.")),
@@ -52,7 +60,7 @@ fn check_record(path: &Path, findings: &mut Findings) {
         Err(error) if error.kind() != ErrorKind::NotFound => {
             findings.fail(format_args!("The record {name}: {error}."))
         }
-        _ => findings.ok(format_args!("Kills are recorded in {name}.")),
+        _ => findings.ok(format_args!("{content} are recorded in {}.", shown_path(path))),
     }
 }
 

@@ -1,8 +1,8 @@
 //! Is the plugin listed in plugstack.conf?
 
 use super::Findings;
-use crate::slurm::plugstack::{Entry, FILE_NAME, collect};
 use crate::terminal::shown_path;
+use oomslurm::plugstack::{Entry, FILE_NAME, collect};
 use std::path::Path;
 
 pub fn check(path: &Path, is_configless: bool, findings: &mut Findings) -> Option<Entry> {

@@ -3,9 +3,10 @@
 use super::Findings;
 use super::slurm::Slurm;
 use super::slurmd::Slurmd;
-use crate::slurm::conf::{self, CONFIGLESS, Conf};
 use crate::terminal::shown_path;
 use oomparse::cgroup::Version;
+use oomslurm::Release;
+use oomslurm::conf::{self, CONFIGLESS, Conf};
 use std::path::{Path, PathBuf};
 
 pub struct Site {
@@ -47,7 +48,7 @@ impl Site {
         }
 
         let slurm = running.filter(|_| slurmd.is_some()).or_else(Slurm::on_the_path);
-        findings.slurm = slurm.as_ref().map(|slurm| slurm.release.clone());
+        findings.slurm = slurm.as_ref().map(|slurm| slurm.release.to_string());
         match &slurm {
             Some(slurm) => findings.ok(format_args!("Slurm {} is installed.", slurm.release)),
             None => findings.fail(
@@ -82,8 +83,15 @@ impl Site {
         self.slurmd.as_ref().map_or("self".into(), |slurmd| slurmd.pid.to_string())
     }
 
-    fn is_at_least(&self, release: &str) -> bool {
-        self.slurm.as_ref().is_none_or(|slurm| slurm.release.as_str() >= release)
+    pub fn is_at_least(&self, release: Release) -> bool {
+        self.slurm.as_ref().is_none_or(|slurm| slurm.release >= release)
+    }
+
+    /// Those of Slurm's commands that are not installed here, as a list in words.
+    pub fn lacks(&self, names: &[&str]) -> Option<String> {
+        let programs = self.slurm.as_ref()?.programs();
+        Some(Vec::from_iter(names.iter().copied().filter(|name| !programs.has(name))).join(" and "))
+            .filter(|it| !it.is_empty())
     }
 
     /// Whether Slurm hands out memory, as it does CPUs.
@@ -93,7 +101,7 @@ impl Site {
             None => {
                 let is_cons_tres = self.conf.get("SelectType").is_none()
                     || self.conf.has("SelectType", "cons_tres");
-                is_cons_tres && self.is_at_least("23.11")
+                is_cons_tres && self.is_at_least(Release(23, 11))
             }
         }
     }
@@ -106,7 +114,7 @@ impl Site {
             (self.cgroup_version.is_some(), "the memory cgroup controller"),
             (self.conf.has("TaskPlugin", "cgroup"), "TaskPlugin=task/cgroup in slurm.conf"),
             (
-                self.allocates_memory() || !self.is_at_least("23.02"),
+                self.allocates_memory() || !self.is_at_least(Release(23, 2)),
                 "memory in SelectTypeParameters, such as CR_Core_Memory",
             ),
             (constrains.contains(&true), "ConstrainRAMSpace=yes in cgroup.conf"),
@@ -128,7 +136,7 @@ impl Site {
         match self.cgroup_version {
             None => Cgroups::None,
             _ if conf.has("JobAcctGatherType", "cgroup") => Cgroups::PerTask,
-            _ if has_limits && self.is_at_least("21.08") => Cgroups::PerTask,
+            _ if has_limits && self.is_at_least(Release(21, 8)) => Cgroups::PerTask,
             Some(Version::V2) if constrains_others => Cgroups::PerTask,
             Some(Version::V2) if tracks => Cgroups::PerStep,
             _ if has_limits => Cgroups::PerStep,

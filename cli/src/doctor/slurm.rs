@@ -1,7 +1,7 @@
 //! The Slurm that is installed here.
 
-use crate::child;
 use crate::terminal::shown_path;
+use oomslurm::{Programs, Release, command};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -9,9 +9,10 @@ use std::time::Duration;
 /// sudo's PATH, or a user's, can lack these.
 const OFF_THE_PATH: [&str; 3] = ["/usr/sbin", "/usr/local/sbin", "/opt/slurm/sbin"];
 
+const COMMAND_LIMIT: Duration = Duration::from_secs(10);
+
 pub struct Slurm {
-    /// Such as `24.11`.
-    pub release: String,
+    pub release: Release,
     pub prefix: PathBuf,
 }
 
@@ -29,12 +30,14 @@ impl Slurm {
 
     pub fn ask(program: PathBuf) -> Option<Self> {
         let program = program.canonicalize().ok()?;
-        let child = child::start(Command::new(&program).arg("-V")).ok()?;
-        let output =
-            String::from_utf8(child::finish(child, Duration::from_secs(10)).ok()?.0).ok()?;
-        let mut numbers = output.split_whitespace().nth(1)?.split('.').map(str::parse::<u8>);
-        let release = format!("{}.{:02}", numbers.next()?.ok()?, numbers.next()?.ok()?);
+        let output = command::run(Command::new(&program).arg("-V"), COMMAND_LIMIT).ok()?.stdout;
+        let release = Release::from_version(&String::from_utf8_lossy(&output))?;
         Some(Self { release, prefix: program.parent()?.parent()?.into() })
+    }
+
+    /// The client commands, where the plugin's helper looks for them.
+    pub fn programs(&self) -> Programs {
+        Programs::in_folder(Some(&self.prefix.join("bin")), COMMAND_LIMIT)
     }
 }
 

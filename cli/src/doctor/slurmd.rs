@@ -83,7 +83,7 @@ impl Slurmd {
     /// The slurm.conf that it was told to use. With `--conf-server` it ignores every file.
     pub fn named_conf(&self) -> Option<PathBuf> {
         if self.arguments.iter().any(|it| it.starts_with("--conf-server")) {
-            return Some(crate::slurm::conf::CONFIGLESS.into());
+            return Some(oomslurm::conf::CONFIGLESS.into());
         }
         self.option('f').map(String::from).or_else(|| self.variable("SLURM_CONF")).map(Into::into)
     }

@@ -3,10 +3,13 @@
 use super::Findings;
 use super::promise::Promise;
 use super::site::Site;
-use crate::child;
+use crate::job_output::Report;
 use crate::terminal::shown;
+use oomreport::Victim;
+use oomslurm::command::{self, Finished};
+use oomwatch::config::TRIAL_JOB_NAME;
 use std::io::{self, Write};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 const REQUEST_MIB: usize = 64;
@@ -14,8 +17,7 @@ const REQUEST_MIB: usize = 64;
 const FILLED_MIB: usize = 4 * REQUEST_MIB;
 const SURVIVED: &str = "survived";
 /// srun waits a minute for the node, and the job may take two.
-const OPTIONS: [&str; 5] =
-    ["--job-name=oom-detect-try", "--immediate=60", "--time=2", "--ntasks=1", "--chdir=/"];
+const OPTIONS: [&str; 4] = ["--immediate=60", "--time=2", "--ntasks=1", "--chdir=/"];
 const LIMIT: Duration = Duration::from_secs(240);
 
 /// The job's program.
@@ -24,20 +26,31 @@ pub fn outgrow(out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "{SURVIVED}")
 }
 
+/// Only the plugin's own record knows the job's name. In a log, the program and its small limit show it.
+pub fn is_trial(Victim { record, facts }: &Victim) -> bool {
+    let is_small = record.limit_kb.is_some_and(|kb| kb < (FILLED_MIB as u64) << 10);
+    facts.is_trial
+        || (record.comm.as_deref() == Some("oom-detect")
+            && record.cause.is_slurms_limit()
+            && is_small)
+}
+
 pub fn check(site: &Site, promise: Promise, findings: &mut Findings) {
     if !site.missing_for_limits().is_empty() {
         return findings.fail("No job was tried, since it would have no limit to outgrow.");
     }
-    let (stdout, stderr) = match run(site, &findings.node) {
-        Ok(output) => output,
+    let [stdout, stderr] = match run(site, &findings.node) {
+        Ok(output) => {
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        }
         Err(error) => {
             return findings.fail(format_args!("The trial job did not finish: srun: {error}."));
         }
     };
-    let name = if promise.pid { "[oom-detect]" } else { "" };
-    let has_victim = stderr.contains(&format!("{name} terminated by OOM killer."));
-    let cause =
-        stderr.lines().find(|line| line.contains("oom-detect: ") && line.contains(" reached its "));
+    let mut report = Report::default();
+    stderr.lines().for_each(|line| _ = report.add(line));
+    let has_victim = report.has_victim() && (!promise.pid || stderr.contains("[oom-detect]"));
+    let cause = report.cause_line().filter(|_| report.cause().is_slurms_limit());
     let said = || shown(Vec::from_iter(stderr.lines().take(6)).join(" / "));
     match cause {
         _ if stdout.contains(SURVIVED) => findings.fail(format_args!(
@@ -49,18 +62,15 @@ pub fn check(site: &Site, promise: Promise, findings: &mut Findings) {
     }
 }
 
-fn run(site: &Site, node: &str) -> io::Result<(String, String)> {
+fn run(site: &Site, node: &str) -> io::Result<Finished> {
     let mut srun =
         Command::new(site.slurm.as_ref().map_or("srun".into(), |it| it.prefix.join("bin/srun")));
-    srun.args(OPTIONS).arg(format!("--mem={REQUEST_MIB}M"));
+    srun.args(OPTIONS)
+        .arg(format!("--mem={REQUEST_MIB}M"))
+        .arg(format!("--job-name={TRIAL_JOB_NAME}"));
     srun.args(site.slurmd.iter().map(|_| format!("--nodelist={node}")));
     srun.arg(std::env::current_exe()?).args(["doctor", "--worker"]);
     // Inside an allocation, srun would start a step of that job.
     srun.env("SLURM_CONF", &site.path).env_remove("SLURM_JOB_ID").env_remove("SLURM_JOBID");
-    let mut child =
-        srun.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-    let stderr = child.stderr.take();
-    let (stdout, _) = child::finish(child, LIMIT)?;
-    let stderr = stderr.map(io::read_to_string).transpose()?.unwrap_or_default();
-    Ok((String::from_utf8_lossy(&stdout).into(), stderr))
+    command::run(&mut srun, LIMIT)
 }

@@ -40,7 +40,7 @@ impl Reporter {
         let is_tied = record.step.is_some() || found.victim.facts.group.is_some();
         // As in the plugin, a step hears each cause once.
         if !(is_tied && self.last.as_ref().is_some_and(|last| place(last) == place(record))) {
-            self.narrator = Narrator::new();
+            self.narrator = Narrator::default();
         }
         self.last = Some(record.clone());
         let mut lines = self.narrator.tell(&found.victim);

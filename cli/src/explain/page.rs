@@ -2,10 +2,10 @@
 
 use super::Reporter;
 use crate::args::Inputs;
-use crate::html::{self, Bar};
-use crate::input::{self, Consumer, Found, Outcome};
+use crate::input::{self, Consumer, Detail, Found, Outcome};
+use crate::pages::{self, Bar};
 use maud::{Markup, html};
-use oomreport::{Growth, Held, Size, Victim};
+use oomreport::{Growth, Held, Line, Size, Victim};
 use std::io::{self, Write};
 
 const MAX_SECTIONS: usize = 200;
@@ -21,19 +21,17 @@ pub fn print(inputs: &Inputs, out: &mut impl Write) -> io::Result<Outcome> {
     let mut page = Sections::default();
     let outcome = input::read(inputs, &mut page)?;
     let body = html! {
-        (html::caveats(&outcome))
+        (pages::caveats(&outcome))
         @if page.left_out > 0 {
             p { "These are the first " (MAX_SECTIONS) " of " (outcome.shown) " kills. A filter can show others." }
         }
         @for section in &page.sections { (section) }
     };
-    html::write_page(out, "Kills for memory", &body).map(|()| outcome)
+    pages::write_page(out, "Kills for memory", &body).map(|()| outcome)
 }
 
 impl Consumer for Sections {
-    fn wants_details(&self) -> bool {
-        true
-    }
+    const DETAIL: Detail = Detail::Report;
 
     fn take(&mut self, found: Found<'_>) -> io::Result<()> {
         if self.sections.len() >= MAX_SECTIONS {
@@ -47,11 +45,11 @@ impl Consumer for Sections {
                 h2 { (victim.record.comm.as_deref().unwrap_or("A process")) " was killed" }
                 p.place { (found.heading()) }
                 @for line in &lines {
-                    p.fixed[line.fixed] { (line.text.strip_prefix("oom-detect: ").unwrap_or(&line.text)) }
+                    p.fixed[line.fixed] { (line.text.strip_prefix(Line::PREFIX).unwrap_or(&line.text)) }
                 }
                 @if !held.is_empty() {
                     h3 { "What held the memory" }
-                    (html::bars(&Vec::from_iter(held.iter().map(bar))))
+                    (pages::bars(&Vec::from_iter(held.iter().map(bar))))
                 }
                 @if let Some(chart) = growth(victim) {
                     h3 { "How it grew" }
@@ -63,14 +61,18 @@ impl Consumer for Sections {
     }
 
     fn remark(&mut self, text: String) -> io::Result<()> {
-        self.sections.push(html::remark(&text));
+        self.sections.push(pages::remark(&text));
         Ok(())
     }
 }
 
 fn bar(held: &Held) -> Bar {
     let about = if held.is_estimate { "about " } else { "" };
-    Bar { label: held.label.clone(), value: held.kb, text: format!("{about}{}", Size::kb(held.kb)) }
+    Bar::new(
+        held.label.trim_end_matches(','),
+        held.kb as f64,
+        format!("{about}{}", Size::kb(held.kb)),
+    )
 }
 
 /// The record keeps two points of the growth, and not each sample.
@@ -78,7 +80,7 @@ fn growth(Victim { record, facts, .. }: &Victim) -> Option<Markup> {
     let (Growth::Steady { kb, ms } | Growth::Sudden { kb, ms }) = facts.growth? else {
         return None;
     };
-    let end_kb = facts.usage_kb.or(record.limit_kb)?;
+    let end_kb = facts.memory.usage_kb.or(record.limit_kb)?;
     let seconds = jiff::SignedDuration::from_secs(ms.div_ceil(1000).try_into().ok()?);
-    Some(html::rise(end_kb.saturating_sub(kb), end_kb, &format!("{seconds:#} before")))
+    Some(pages::rise(end_kb.saturating_sub(kb), end_kb, &format!("{seconds:#} before")))
 }

@@ -1,7 +1,7 @@
 //! `explain --json`. A thread of its own formats and writes, while the next chunk is scanned.
 
 use crate::args::Inputs;
-use crate::input::{self, Consumer, Found, Outcome};
+use crate::input::{self, Consumer, Detail, Found, Outcome};
 use oomreport::Victim;
 use std::io::{self, ErrorKind, Write};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
@@ -30,27 +30,23 @@ pub fn print(inputs: &Inputs, out: &mut (impl Write + Send)) -> io::Result<Outco
 }
 
 fn write(batches: Receiver<Vec<Line>>, out: &mut impl Write) -> io::Result<()> {
-    let mut text = String::new();
+    let mut text = Vec::new();
     for batch in batches {
         text.clear();
         for line in batch {
             match line {
                 Line::New(victim) => victim.write_json(&mut text),
-                Line::Stored(line) => {
-                    text.extend([&String::from_utf8_lossy(line.trim_ascii_end()), "\n"])
-                }
+                Line::Stored(line) => text.extend(line.trim_ascii_end().iter().chain(b"\n")),
             }
         }
-        out.write_all(text.as_bytes())?;
+        out.write_all(&text)?;
         out.flush()?;
     }
     Ok(())
 }
 
 impl Consumer for Batches {
-    fn wants_details(&self) -> bool {
-        true
-    }
+    const DETAIL: Detail = Detail::Facts;
 
     fn take(&mut self, found: Found<'_>) -> io::Result<()> {
         let mut victim = found.victim;

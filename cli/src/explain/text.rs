@@ -2,7 +2,7 @@
 
 use super::Reporter;
 use crate::args::Inputs;
-use crate::input::{self, Consumer, Found, Outcome};
+use crate::input::{self, Consumer, Detail, Found, Outcome};
 use crate::terminal::{Style, paint};
 use std::io::{self, Write};
 
@@ -23,9 +23,7 @@ impl<W: Write> Reports<'_, W> {
 }
 
 impl<W: Write + Send> Consumer for Reports<'_, W> {
-    fn wants_details(&self) -> bool {
-        true
-    }
+    const DETAIL: Detail = Detail::Report;
 
     fn take(&mut self, found: Found<'_>) -> io::Result<()> {
         self.start_a_paragraph()?;

@@ -1,7 +1,7 @@
 //! Gets an input's bytes to the scanner, in order.
 
 use super::mapped;
-use super::marks::Marked;
+use super::search::Marked;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;

@@ -2,7 +2,7 @@
 
 use super::stored;
 use oomparse::{Stamp, Time};
-use oomreport::Victim;
+use oomreport::{PeakRecord, Victim};
 use serde_json::Value;
 
 const HOST_KEYS: [&str; 5] = ["host", "hostname", "host.name", "node", "nodename"];
@@ -13,6 +13,7 @@ const MESSAGE_KEYS: [&str; 7] = ["message", "msg", "log", "line", "text", "short
 
 pub enum Found<'a> {
     Record(Box<Victim>),
+    Peak(Box<PeakRecord>),
     /// A whole message of the kernel's.
     Kernel {
         host: Option<&'a [u8]>,
@@ -46,7 +47,11 @@ pub fn parse(line: &[u8], take: Take<'_>) -> Result<(), String> {
         Err(_) => return Ok(()),
     };
     match &value["schema"] {
-        schema if schema == 1 => take(Found::Record(Box::new(stored::read(&value)?))),
+        // The file of peaks is not what these commands are for, so its damage is none of their concern.
+        _ if value.get("peak_kb").is_some() => {
+            serde_json::from_value(value).into_iter().for_each(|peak| take(Found::Peak(peak)))
+        }
+        schema if schema == 1 => take(Found::Record(Box::new(stored::read(value)?))),
         schema if schema.is_u64() => {
             return Err(format!("a record of schema {schema}, which needs a later release"));
         }

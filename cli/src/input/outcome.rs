@@ -1,43 +1,46 @@
 //! What became of the kills that were read.
 
-use crate::terminal::{counted, warn};
+use super::text_kind::TextKind;
+use crate::terminal::counted;
 use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Outcome {
     pub has_failed: bool,
     pub shown: u64,
-    pub(super) hidden: u64,
-    /// By what the kills lack.
-    pub(super) undecided: BTreeMap<&'static str, u64>,
+    /// With those that the filters have left out.
+    pub(super) found: u64,
     pub(super) skipped: u64,
-    /// An input was empty, or showed a kill without a victim.
+    /// An input was empty, or showed something without a victim.
     pub(super) has_remarks: bool,
+    /// The inputs that showed nothing: for each kind, the first one's name and their count.
+    pub(super) silent: BTreeMap<TextKind, (String, u64)>,
 }
 
 impl Outcome {
-    pub(super) fn name_the_undecided(&self) {
-        for (lack, &kills) in &self.undecided {
-            warn(format_args!(
-                "left out {} for which the log lacks {lack}",
-                counted(kills, "kill")
-            ));
-        }
-    }
-
     /// What to say if nothing was shown. An input that failed may have had kills.
     pub fn nothing_found(&self) -> Option<String> {
-        match (self.shown, self.hidden + self.undecided.values().sum::<u64>()) {
-            (0, 0) if self.has_failed || self.has_remarks => None,
-            (0, 0) if self.skipped > 0 => Some(format!(
+        if self.shown > 0 || (self.found == 0 && (self.has_failed || self.has_remarks)) {
+            return None;
+        }
+        if self.found > 0 {
+            return Some(format!(
+                "No OOM kills match the filters, of {} found.",
+                counted(self.found, "kill")
+            ));
+        }
+        let skipped = (self.skipped > 0).then(|| {
+            format!(
                 "No OOM kill could be read, but {} skipped may show one.",
                 counted(self.skipped, "line")
-            )),
-            (0, 0) => Some("No OOM kills found.".into()),
-            (0, all) => {
-                Some(format!("No OOM kills match the filters, of {} found.", counted(all, "kill")))
-            }
-            _ => None,
-        }
+            )
+        });
+        let by_kind = self.silent.iter().map(|(kind, (name, count))| match count - 1 {
+            0 => kind.without_a_kill(name),
+            more => kind.without_a_kill(&format!("{name} (and {more} more like it)")),
+        });
+        skipped
+            .or_else(|| by_kind.reduce(|text, next| text + "\n" + &next))
+            .or(Some("The input is empty.".into()))
     }
 }

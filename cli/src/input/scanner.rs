@@ -1,10 +1,11 @@
 //! Finds the victims in one input, which may mix log lines, JSON and records.
 
 use super::clock::Clock;
-use super::hints::Hints;
-use super::marks::{Marked, MarkedLines};
-use super::twins::Origin;
-use super::{Found, json, syslog};
+use super::duplicates::Origin;
+use super::found::{Detail, Found, Item};
+use super::search::{KILLER_MARKS, Marked};
+use super::{json, syslog};
+use crate::job_output::{MarkedLines, Reading};
 use crate::node::{self, NodeView};
 use crate::terminal::{counted, shown, warn};
 use oomparse::{Event, MAX_LINE, Reader, Stamp};
@@ -13,13 +14,12 @@ use oomreport::{Record, Victim};
 /// So many skipped lines are named one by one, per input.
 const MAX_WARNINGS: u64 = 5;
 
-type Emit<'a> = &'a mut dyn FnMut(Found<'_>);
+type Emit<'a> = &'a mut dyn FnMut(Item<'_>);
 
 pub struct Scanner<'a> {
     text: Reader,
     json: Reader,
     marked: MarkedLines,
-    wants_details: bool,
     context: Context<'a>,
 }
 
@@ -27,64 +27,72 @@ struct Context<'a> {
     name: &'a str,
     clock: Clock,
     node: Option<String>,
-    hints: Hints,
+    detail: Detail,
+    output: Reading,
+    has_killer: bool,
     skipped: u64,
     has_lost_records: bool,
 }
 
 /// What an input leaves besides its victims.
 pub struct Rest {
-    pub hint: Option<String>,
+    /// What it shows without naming one, and the next step.
+    pub signs: Option<String>,
     pub skipped: u64,
     pub has_lost_records: bool,
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(name: &'a str, clock: Clock, node: Option<String>, wants_details: bool) -> Self {
+    pub fn new(name: &'a str, clock: Clock, node: Option<String>, detail: Detail) -> Self {
         let reader = || {
-            if wants_details { Reader::new() } else { Reader::new().without_details() }
+            if detail > Detail::Victim { Reader::new() } else { Reader::new().without_details() }
                 .in_any_order()
         };
         let context = Context {
             name,
             clock,
             node,
-            hints: Hints::default(),
+            detail,
+            output: Reading::default(),
+            has_killer: false,
             skipped: 0,
             has_lost_records: false,
         };
-        Self {
-            text: reader(),
-            json: reader(),
-            marked: MarkedLines::default(),
-            wants_details,
-            context,
-        }
+        Self { text: reader(), json: reader(), marked: MarkedLines::default(), context }
     }
 
-    /// Of twins the first counts. The kernel's report has more details, and the syslog line always has the job.
-    pub fn feed(&mut self, Marked { searched, marks }: &Marked<'_>, emit: Emit<'_>) {
-        let chunk = searched.chunk();
-        let Self { text, json, marked, wants_details, context } = self;
-        if !*wants_details {
-            marked.feed(chunk, marks, &mut |line| context.take_marked(line, None, emit));
+    /// Of a kill's duplicates the first counts. The kernel's report has more details, and the syslog line always has the job.
+    pub fn feed(&mut self, Marked { searched, places }: &Marked<'_>, emit: Emit<'_>) {
+        let (Self { text, json, marked, context }, chunk) = (self, searched.chunk());
+        if context.detail == Detail::Victim {
+            marked.feed(chunk, places, &mut |line| context.take_unless_json(line, emit));
         }
         text.feed_searched(searched, |event| context.take_from_text(event, json, emit));
-        if *wants_details {
-            marked.feed(chunk, marks, &mut |line| context.take_marked(line, None, emit));
+        if context.detail > Detail::Victim {
+            marked.feed(chunk, places, &mut |line| context.take_unless_json(line, emit));
         }
     }
 
     pub fn finish(self, emit: Emit<'_>) -> Rest {
-        let Self { mut text, mut json, mut marked, mut context, .. } = self;
+        let Self { mut text, mut json, mut marked, mut context } = self;
         text.finish(|event| context.take_from_text(event, &mut json, emit));
         json.finish(|event| context.take(event, emit));
-        marked.feed(b"\n", &[], &mut |line| context.take_marked(line, None, emit));
-        let Context { name, hints, skipped, has_lost_records, .. } = context;
+        marked.finish(&mut |line| context.take_unless_json(line, emit));
+        let Context { name, output, has_killer, skipped, has_lost_records, .. } = context;
         if let more @ 1.. = skipped.saturating_sub(MAX_WARNINGS) {
             warn(format_args!("{name}: skipped {}", counted(more, "more line")));
         }
-        Rest { hint: hints.describe(name), skipped, has_lost_records }
+        let killer = has_killer.then(|| {
+            format!(
+                "{name} shows that the OOM killer ran, but not which process it killed.\n\
+                 Give the whole report, as far as its line \"Killed process\"."
+            )
+        });
+        let signs = killer
+            .into_iter()
+            .chain(output.describe(name))
+            .reduce(|first, second| first + "\n" + &second);
+        Rest { signs, skipped, has_lost_records }
     }
 }
 
@@ -97,20 +105,24 @@ impl Context<'_> {
                 reader.message(host, stamp, text, |event| self.take(event, emit));
             }
             json::Found::Text { source, text } => {
-                self.take_marked(text.as_bytes(), Some(Stamp::new(source.time, None)), emit);
+                text.lines().for_each(|line| {
+                    _ = self.take_other_line(
+                        line.as_bytes(),
+                        Some(Stamp::new(source.time, None)),
+                        emit,
+                    )
+                });
                 if !source.is_user_spaces {
                     let host = source.host.map(str::as_bytes);
                     reader
                         .field(host, source.time, text.as_bytes(), |event| self.take(event, emit));
                 }
             }
-            json::Found::Record(victim) => {
-                let when = victim
-                    .record
-                    .time
-                    .and_then(|it| jiff::Timestamp::from_microsecond(it.unix_us()).ok());
-                emit(Found { when, stored: Some(line), ..Found::new(*victim, Origin::Record) });
-            }
+            json::Found::Record(victim) => emit(Item::Kill(Found {
+                stored: Some(line),
+                ..Found::new(*victim, Origin::Record)
+            })),
+            json::Found::Peak(peak) => emit(Item::Peak(*peak)),
         });
         if let Err(reason) = parsed {
             self.has_lost_records = true;
@@ -118,21 +130,28 @@ impl Context<'_> {
         }
     }
 
-    fn take_marked(&mut self, line: &[u8], outer: Option<Stamp>, emit: Emit<'_>) {
-        match syslog::parse(line) {
-            Some((record, stamp)) => {
-                let stamp = outer.filter(|_| stamp.time.is_none()).unwrap_or(stamp);
-                emit(self.found(record.into(), stamp, Origin::Syslog));
-            }
-            None => self.hints.add(line),
+    fn take_unless_json(&mut self, line: &[u8], emit: Emit<'_>) -> bool {
+        !line.starts_with(b"{\"") && self.take_other_line(line, None, emit)
+    }
+
+    /// A line that is not read as the kernel's. Returns whether the next one is wanted too.
+    fn take_other_line(&mut self, line: &[u8], outer: Option<Stamp>, emit: Emit<'_>) -> bool {
+        if let Some((record, stamp)) = syslog::parse(line) {
+            let stamp = outer.filter(|_| stamp.time.is_none()).unwrap_or(stamp);
+            emit(Item::Kill(self.found(record.into(), stamp, Origin::Syslog)));
+            return false;
         }
+        let text = String::from_utf8_lossy(line).replace('\u{a0}', " ");
+        let is_killers = KILLER_MARKS.iter().any(|mark| text.contains(mark));
+        self.has_killer |= is_killers;
+        !is_killers && self.output.add(line)
     }
 
     fn found(&self, mut victim: Victim, stamp: Stamp, origin: Origin) -> Found<'static> {
         let (record, reading) = (&mut victim.record, self.clock.read(stamp));
         let exact = reading.when.filter(|_| reading.partial.is_none());
-        record.time =
-            exact.and_then(|time| oomreport::Timestamp::from_unix_us(time.as_microsecond()));
+        // The record's form has no room for a sign.
+        record.time = exact.filter(|time| time.as_second() >= 0);
         record.node = record.node.take().or_else(|| self.node.clone());
         Found { when: reading.when, partial_time: reading.partial, ..Found::new(victim, origin) }
     }
@@ -141,13 +160,13 @@ impl Context<'_> {
         match event {
             Event::Kill(kill) => {
                 let found = self.found(Victim::from_kill(kill), kill.stamp, Origin::Kernel);
-                emit(Found { node: NodeView::of(kill), ..found });
+                let node = (self.detail == Detail::Report).then(|| NodeView::of(kill)).flatten();
+                emit(Item::Kill(Found { node, ..found }));
             }
             Event::Panic(panic) => {
-                let mut record = Record::default();
-                record.node = panic.host.map(shown);
+                let record = Record { node: panic.host.map(shown), ..Record::default() };
                 let found = self.found(record.into(), panic.stamp, Origin::Kernel);
-                emit(Found { panic: Some(node::describe_panic(&panic.node)), ..found });
+                emit(Item::Panic(found, node::describe_panic(&panic.node)));
             }
             Event::LongLine { offset, .. } => {
                 self.skip(format!(

@@ -20,8 +20,8 @@ pub fn parse(line: &[u8]) -> Option<(Record, Stamp)> {
     let small = |key| values.get(key)?.parse::<u32>().ok();
     let kb = |key| values.get(key)?.parse::<u64>().ok();
 
-    let mut record = Record::default();
-    record.source = Source::from_word(values.get("source")?)?;
+    let mut record =
+        Record { source: Source::from_word(values.get("source")?)?, ..Record::default() };
     record.cause = Cause::from_word(values.get("cause")?).unwrap_or_default();
     record.role = values.get("role").and_then(|word| Role::from_word(word));
     [record.step, record.node] = ["step", "node"].map(|key| values.get(key).map(shown));

@@ -1,17 +1,29 @@
 //! Whether a job had a kill, from the best evidence that is left.
 
-use super::report::{self, Found, Report};
-use crate::slurm::accounting::Run;
-use crate::slurm::note::Note;
-use crate::slurm::output::resolved;
+use crate::job_output::{Kind, Reading, Report, Sightings};
 use crate::terminal::shown_path;
-use oomwatch::handoff::kept_output;
+use oomreport::Cause;
+use oomslurm::accounting::Run;
+use oomslurm::note::Note;
+use oomslurm::output::{Output, kept_output, resolved};
+use std::path::{Path, PathBuf};
 
 /// In any other state the job goes on, or its node may not have told all.
-const FINAL_STATES: [&str; 6] =
-    ["COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "DEADLINE"];
+const FINAL_STATES: [&str; 7] =
+    ["COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "DEADLINE", "OUT_OF_MEMORY"];
 
-pub enum Answer {
+pub struct Answer<'a> {
+    /// Oldest first.
+    pub runs: &'a [Run],
+    pub latest: &'a Run,
+    pub verdict: Verdict,
+    /// The last run's output, if it could be read and is the job's own.
+    pub file: PathBuf,
+    pub report: Report,
+    pub sightings: Sightings,
+}
+
+pub enum Verdict {
     Kill(Kill),
     /// With what shows that.
     NoKill(String),
@@ -19,90 +31,191 @@ pub enum Answer {
     CannotTell(String),
 }
 
-/// The latest run with a kill. It has at least one of the three kinds of evidence.
+/// The latest run with a kill. Where it has none of these, Slurm's own line in the output shows it.
 pub struct Kill {
     /// It counts from 1.
     pub run: usize,
-    pub report: Option<Report>,
+    pub report: Option<(PathBuf, Report)>,
     pub note: Option<Note>,
     /// The steps that ended OUT_OF_MEMORY.
     pub steps: Vec<String>,
 }
 
-pub struct Evidence<'a> {
-    /// Oldest first.
-    pub runs: &'a [Run],
-    pub latest: &'a Run,
-    /// Why the runs are not from the accounting.
-    pub accounting_error: Option<&'a str>,
-    /// The site's epilog would have left a note by now.
-    pub would_have_a_note: bool,
+/// What scripts need of a kill.
+#[derive(Default)]
+pub struct Advice {
+    pub cause: Option<Cause>,
+    pub more_memory_helps: Option<bool>,
+    pub suggested_mb: Option<u64>,
+    pub source: Option<&'static str>,
 }
 
-impl Evidence<'_> {
-    pub fn answer(&self) -> Answer {
-        let latest = self.latest;
-        let file = latest.output.stderr_file();
-        let (mut shared_report, no_output) = match report::search(&file, &latest.output) {
-            Ok(Found::Report(report)) => (Some(report), None),
-            Ok(Found::NoReport) => (None, None),
-            Ok(Found::Unclear) => {
-                (None, Some("it has a report, which may be another job's".into()))
-            }
-            Err(error) => (None, Some(error.to_string())),
-        };
-        let has_shown_kill = self.runs.iter().any(Run::shows_a_kill);
-        for (index, run) in self.runs.iter().enumerate().rev() {
-            // With --open-mode=append, one file has the reports of all runs.
-            let may_be_its = |_: &mut Report| run.shows_a_kill() || !has_shown_kill;
-            let report = kept_report(run, index + 1).or_else(|| shared_report.take_if(may_be_its));
-            if report.is_some() || run.shows_a_kill() {
-                let steps = run.out_of_memory().into_iter().map(String::from).collect();
-                return Answer::Kill(Kill { run: index + 1, report, note: run.note(), steps });
-            }
-        }
-        let no_output = no_output.map(|error| format!("{}: {error}", shown_path(&file)));
-        self.without_a_kill(latest, &shown_path(&file), no_output)
+/// An error says why the file is no help.
+fn read(file: &Path, job: &Output) -> Result<Reading, String> {
+    let reading = Reading::of_file(file)
+        .map_err(|error| format!("{} cannot be read: {error}", shown_path(file)))?;
+    let ids = [job.id.to_string(), job.raw_id.to_string()];
+    let is_its = |id: &str| ids.iter().any(|its| its == id);
+    let named = Vec::from_iter(reading.report.jobs().chain(reading.sightings.jobs()));
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let has_its_id = name
+        .split(|it: char| !it.is_ascii_digit() && it != '_')
+        .any(|number| is_its(number.trim_matches('_')));
+    let has_a_nameless_victim = reading.report.has_victim() && named.is_empty() && !has_its_id;
+    if has_a_nameless_victim || !named.into_iter().all(is_its) {
+        return Err(format!("what {} says may be about another job", shown_path(file)));
     }
-
-    /// Slurm's states can miss a kill, and a step's report can go to another file.
-    fn without_a_kill(&self, latest: &Run, file: &str, no_output: Option<String>) -> Answer {
-        const STATES: &str = "no step ended OUT_OF_MEMORY";
-        if let Some(error) = self.accounting_error {
-            Answer::CannotTell(format!(
-                "no report was found, and the accounting is no help ({error})"
-            ))
-        } else if !FINAL_STATES.contains(&latest.state.as_str()) {
-            Answer::CannotTell(
-                "nothing shows one, but the job has not ended, or not in the usual way".into(),
-            )
-        } else if latest.steps.is_empty()
-            && matches!(latest.output.node.as_str(), "" | "None assigned")
-        {
-            Answer::NoKill("it never ran".into())
-        } else if self.would_have_a_note {
-            Answer::NoKill(format!("{STATES}, and the epilog left no note"))
-        } else if let Some(error) = no_output {
-            Answer::CannotTell(format!(
-                "{STATES}, but Slurm can miss a kill, and the output is no help ({error})"
-            ))
-        } else if self.runs.iter().any(|run| run.may_hide_a_kill) {
-            Answer::CannotTell(format!(
-                "{STATES}, and {file} has no report. But Slurm can miss a kill among several tasks, \
-                 and their report can be in another file"
-            ))
-        } else {
-            Answer::NoKill(format!("{STATES}, and {file} has no report"))
-        }
-    }
+    Ok(reading)
 }
 
 /// From the file that a retry has moved aside.
-fn kept_report(run: &Run, number: usize) -> Option<Report> {
-    let file = resolved(run.output.stderr_file());
-    let kept = kept_output(&file, run.output.raw_id, number.try_into().ok()?);
-    match report::search(&kept, &run.output) {
-        Ok(Found::Report(report)) => Some(report),
-        _ => None,
+fn kept_report(run: &Run, number: usize) -> Option<(PathBuf, Report)> {
+    let kept = kept_output(
+        &resolved(run.output.stderr_file()),
+        run.output.raw_id,
+        number.try_into().ok()?,
+    );
+    let report = read(&kept, &run.output).ok()?.report;
+    report.has_victim().then_some((kept, report))
+}
+
+impl<'a> Answer<'a> {
+    /// `accounting_error` says why the runs are not from the accounting. `slurm_looks` is asked whether Slurm counts kills here.
+    pub fn new(
+        runs: &'a [Run],
+        accounting_error: Option<&str>,
+        slurm_looks: &dyn Fn() -> bool,
+    ) -> Option<Self> {
+        let latest = runs.last()?;
+        let file = latest.output.stderr_file();
+        let (Reading { report, sightings, .. }, no_output) = read(&file, &latest.output)
+            .map_or_else(|error| (Reading::default(), Some(error)), |it| (it, None));
+        let mut answer = Self {
+            runs,
+            latest,
+            verdict: Verdict::CannotTell(String::new()),
+            file,
+            report,
+            sightings,
+        };
+        answer.verdict = match (answer.latest_kill(), accounting_error) {
+            (Some(kill), _) => Verdict::Kill(kill),
+            (None, Some(error)) => Verdict::CannotTell(format!(
+                "No report was found, and the accounting could not be used ({error})."
+            )),
+            (None, None) => answer.without_a_kill(no_output, slurm_looks),
+        };
+        Some(answer)
+    }
+
+    fn latest_kill(&self) -> Option<Kill> {
+        let has_shown_kill = self.runs.iter().any(Run::shows_a_kill);
+        let of_slurm = self.sightings.strongest().is_some_and(|sign| sign.kind == Kind::SlurmsKill);
+        self.runs.iter().enumerate().rev().find_map(|(index, run)| {
+            // With --open-mode=append, one file has all runs, and its report is that of the last with a kill.
+            let is_last = index + 1 == self.runs.len();
+            let may_be_its = run.shows_a_kill()
+                || !(has_shown_kill
+                    || (is_last && index > 0 && self.report.is_of_an_earlier_run()));
+            let in_the_output = (may_be_its && self.report.has_victim())
+                .then(|| (self.file.clone(), self.report.clone()));
+            let report = kept_report(run, index + 1).or(in_the_output);
+            let is_kill = report.is_some() || run.shows_a_kill() || (may_be_its && of_slurm);
+            is_kill.then(|| Kill {
+                run: index + 1,
+                report,
+                note: run.note(),
+                steps: run.out_of_memory(),
+            })
+        })
+    }
+
+    /// "No kill" needs evidence that somebody watched the job. A node may lack the plugin, so its silence is none.
+    fn without_a_kill(&self, no_output: Option<String>, slurm_looks: &dyn Fn() -> bool) -> Verdict {
+        let Self { runs, latest, .. } = self;
+        let reason = if matches!(
+            latest.state.as_str(),
+            "PENDING" | "RUNNING" | "SUSPENDED" | "REQUEUED" | "COMPLETING"
+        ) {
+            "It has not ended yet. So far there is no sign of a kill.".into()
+        } else if !FINAL_STATES.contains(&latest.state.as_str()) {
+            "There is no sign of a kill, but its node may not have reported everything.".into()
+        } else if runs.len() == 1 && latest.steps.is_empty() && latest.output.node.is_empty() {
+            return Verdict::NoKill("It never ran.".into());
+        } else if runs.len() == 1 && self.report.enough_mb().is_some() {
+            return Verdict::NoKill("The plugin watched it to its end.".into());
+        } else if let Some(error) = no_output {
+            format!("No step ended OUT_OF_MEMORY, but Slurm can miss a kill, and {error}.")
+        } else if runs.iter().any(Run::may_hide_a_kill) {
+            "No step ended OUT_OF_MEMORY, and the output has no report. But Slurm can miss a kill among several tasks, \
+             and nothing shows that the plugin watched them."
+                .into()
+        } else if runs.iter().any(|run| run.steps.is_empty()) || !slurm_looks() {
+            "The output has no report, but nothing shows that Slurm or the plugin watched the job's memory.".into()
+        } else {
+            return Verdict::NoKill(
+                "Slurm counted none in any of its steps, and the output has no report.".into(),
+            );
+        };
+        Verdict::CannotTell(reason)
+    }
+
+    pub fn kill(&self) -> Option<&Kill> {
+        if let Verdict::Kill(kill) = &self.verdict { Some(kill) } else { None }
+    }
+
+    /// Whether the output's peak is that of the job's last run.
+    pub fn has_peak(&self) -> bool {
+        FINAL_STATES.contains(&self.latest.state.as_str()) && !self.report.peak_lines().is_empty()
+    }
+
+    /// With several nodes, the output has only that of one.
+    pub fn peak_mb(&self) -> Option<u64> {
+        self.report
+            .peak_mb()
+            .filter(|_| self.has_peak() && self.latest.node_count.is_none_or(|nodes| nodes == 1))
+    }
+
+    pub fn enough_mb(&self) -> Option<u64> {
+        self.peak_mb().and(self.report.enough_mb())
+    }
+
+    pub fn advice(&self) -> Advice {
+        let sign = self.sightings.strongest();
+        let more_memory_helps = sign.and_then(|sign| sign.more_memory_helps);
+        let Some(kill) = self.kill() else {
+            return Advice { more_memory_helps, ..Advice::default() };
+        };
+        // The note has the same facts as the report, and needs no reading of sentences.
+        let (cause, more_memory_helps, suggested_mb, source) = match kill {
+            Kill { note: Some(it), .. } => (it.cause, it.more_memory_helps, it.estimate_mb, "note"),
+            Kill { report: Some((_, it)), .. } => {
+                (it.cause(), it.more_memory_helps(), it.suggested_mb(), "report")
+            }
+            _ if self.has_a_measured_kill() => {
+                (Cause::Unknown, more_memory_helps, self.sightings.suggested_mb(), "output")
+            }
+            Kill { steps, .. } => {
+                (Cause::Unknown, None, None, if steps.is_empty() { "output" } else { "states" })
+            }
+        };
+        // A size for a step's own limit must never lower the job's.
+        let had_mb = self.runs[kill.run - 1].mb_per_node;
+        let is_more = |&mb: &u64| {
+            cause != Cause::StepLimit || source == "report" || had_mb.is_some_and(|had| mb > had)
+        };
+        Advice {
+            cause: Some(cause),
+            more_memory_helps,
+            suggested_mb: suggested_mb.filter(is_more),
+            source: Some(source),
+        }
+    }
+
+    /// Whether Slurm's own line in the output says more than the state does.
+    pub fn has_a_measured_kill(&self) -> bool {
+        self.sightings
+            .strongest()
+            .is_some_and(|sign| sign.kind == Kind::SlurmsKill && sign.more_memory_helps.is_some())
     }
 }

@@ -1,17 +1,16 @@
 //! One job's answer, as text or as JSON.
 
-use super::answer::{Answer, Evidence, Kill};
-use super::report::Report;
-use crate::slurm::note::Note;
-use crate::slurm::size;
+use super::answer::{Answer, Kill, Verdict};
+use crate::job_output::Kind;
 use crate::terminal::{Style, paint, shown, shown_path};
-use oomreport::Cause;
+use oomreport::{Cause, Outcome, Size};
+use oomslurm::note::Note;
 use serde::Serialize;
 use std::io::{self, Write};
 
 #[derive(Serialize)]
 struct Object<'a> {
-    job: &'a str,
+    job: String,
     oom: Option<bool>,
     cause: Option<&'static str>,
     more_memory_helps: Option<bool>,
@@ -20,66 +19,83 @@ struct Object<'a> {
     state: Option<&'a str>,
     runs: usize,
     oom_run: Option<usize>,
+    failure: Option<&'static str>,
+    peak_mem_mb: Option<u64>,
+    enough_mem_mb: Option<u64>,
 }
 
-pub fn json(out: &mut impl Write, evidence: &Evidence, answer: &Answer) -> io::Result<()> {
-    let Evidence { runs, latest, .. } = evidence;
-    let (oom, kill) = match answer {
-        Answer::Kill(kill) => (Some(true), Some(kill)),
-        Answer::NoKill(_) => (Some(false), None),
-        Answer::CannotTell(_) => (None, None),
-    };
-    // The note has the same facts as the report, and needs no reading of sentences.
-    let (cause, more_memory_helps, suggested_mem_mb, source) = match kill {
-        Some(Kill { note: Some(it), .. }) => {
-            (Some(it.cause), it.more_memory_helps, it.estimate_mb, Some("note"))
-        }
-        Some(Kill { report: Some(it), .. }) => {
-            (Some(it.cause()), it.more_memory_helps(), it.suggested_mb(), Some("report"))
-        }
-        Some(_) => (Some(Cause::Unknown), None, None, Some("states")),
-        None => (None, oom, None, None),
-    };
+pub fn json(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
+    let advice = answer.advice();
     let object = Object {
-        job: &latest.output.id,
-        oom,
-        cause: cause.map(Cause::word),
-        more_memory_helps,
-        suggested_mem_mb,
-        source,
-        state: Some(latest.state.as_str()).filter(|state| !state.is_empty()),
-        runs: runs.len(),
-        oom_run: kill.map(|kill| kill.run),
+        job: answer.latest.output.id.to_string(),
+        oom: match answer.verdict {
+            Verdict::Kill(_) => Some(true),
+            Verdict::NoKill(_) => Some(false),
+            Verdict::CannotTell(_) => None,
+        },
+        cause: advice.cause.map(Cause::word),
+        more_memory_helps: advice.more_memory_helps,
+        suggested_mem_mb: advice.suggested_mb,
+        source: advice.source,
+        state: Some(answer.latest.state.as_str()).filter(|state| !state.is_empty()),
+        runs: answer.runs.len(),
+        oom_run: answer.kill().map(|kill| kill.run),
+        failure: answer
+            .sightings
+            .strongest()
+            .filter(|sign| matches!(sign.kind, Kind::Failure | Kind::OtherEnd))
+            .map(|sign| sign.word),
+        peak_mem_mb: answer.peak_mb(),
+        enough_mem_mb: answer.enough_mb(),
     };
     writeln!(out, "{}", serde_json::to_string(&object)?)
 }
 
-pub fn text(out: &mut impl Write, evidence: &Evidence, answer: &Answer) -> io::Result<()> {
-    let Evidence { runs, latest, .. } = evidence;
+pub fn text(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
+    let Answer { runs, latest, .. } = answer;
     let state =
         Some(&latest.state).filter(|it| !it.is_empty()).map(|it| format!(" ({})", shown(it)));
-    let job = format!("Job {}{}:", shown(&latest.output.id), state.unwrap_or_default());
-    let job = paint(Style::Bold, job);
-    let kill = match answer {
-        Answer::NoKill(proof) => return writeln!(out, "{job} no kill for memory: {proof}."),
-        Answer::CannotTell(reason) => return writeln!(out, "{job} cannot tell: {reason}."),
-        Answer::Kill(kill) => kill,
+    let job = paint(Style::Bold, format!("Job {}{}:", latest.output.id, state.unwrap_or_default()));
+    let signs = |known| answer.sightings.describe(&shown_path(&answer.file), known).concat();
+    let (headline, lines) = match &answer.verdict {
+        // Whatever sent a SIGKILL there, it was not the kernel's killer.
+        Verdict::NoKill(proof)
+            if answer.sightings.strongest().is_some_and(|it| it.kind >= Kind::Unproven) =>
+        {
+            ("no kill for memory.".into(), vec![proof.clone()])
+        }
+        Verdict::NoKill(proof) => {
+            ("no kill for memory.".into(), [vec![proof.clone()], signs(None)].concat())
+        }
+        Verdict::CannotTell(reason) => (
+            "cannot tell whether a process was killed for memory.".into(),
+            [vec![reason.clone()], signs(None)].concat(),
+        ),
+        Verdict::Kill(kill) => {
+            let run = if runs.len() > 1 {
+                format!(" in run {} of {}", kill.run, runs.len())
+            } else {
+                String::new()
+            };
+            let (source, lines) = match kill {
+                Kill { report: Some((file, report)), .. } => (format!("the report in {}", shown_path(file)), report.lines().into()),
+                Kill { note: Some(note), .. } => ("the note in Slurm's accounting".into(), sentences(note)),
+                Kill { steps, .. } if steps.is_empty() || answer.has_a_measured_kill() => ("Slurm's own lines".into(), signs(None)),
+                Kill { steps, .. } => ("the states in Slurm's accounting".into(), vec![
+                    format!("{} ended OUT_OF_MEMORY.", shown(steps.join(", "))),
+                    "That does not show which limit was met. If it was the job's own, ask for more with --mem.".into(),
+                ]),
+            };
+            (format!("a process was killed for memory{run}. From {source}:"), lines)
+        }
     };
-    let run = if runs.len() > 1 {
-        format!(" in run {} of {}", kill.run, runs.len())
-    } else {
-        String::new()
-    };
-    let (source, lines) = match kill {
-        Kill { report: Some(Report { file, lines }), .. } => (format!("the report in {}", shown_path(file)), lines.clone()),
-        Kill { note: Some(note), .. } => ("the note in Slurm's accounting".into(), sentences(note)),
-        Kill { steps, .. } => ("the states in Slurm's accounting".into(), vec![
-            format!("{} ended OUT_OF_MEMORY.", shown(steps.join(", "))),
-            "That does not show which limit was met. If it was the job's own, ask for more with --mem.".into(),
-        ]),
-    };
-    writeln!(out, "{job} a process was killed for memory{run}. From {source}:")?;
-    lines.iter().try_for_each(|line| writeln!(out, "  {line}"))
+    writeln!(out, "{job} {headline}")?;
+    let peak = answer.report.peak_lines().iter().filter(|_| answer.has_peak());
+    lines.iter().chain(peak).try_for_each(|line| writeln!(out, "  {line}"))
+}
+
+pub fn size(mb: u64) -> String {
+    Size::kb(mb.saturating_mul(1024)).exact()
 }
 
 fn sentences(note: &Note) -> Vec<String> {
@@ -91,15 +107,16 @@ fn sentences(note: &Note) -> Vec<String> {
         Cause::CgroupLimit => format!("A cgroup reached its limit{of}{on}."),
         Cause::Node => format!("The whole node's memory ran out{on}."),
         Cause::Numa => format!("The NUMA memory nodes that it could use ran out{on}."),
-        _ => format!("It is not known what ran out{on}."),
+        Cause::Unknown => format!("It is not known what ran out{on}."),
     };
     let advice = match (&note.option_to_try, note.more_memory_helps) {
+        (Some(option), _) if note.cause == Cause::StepLimit && note.estimate_mb.is_none() => {
+            Some(format!("Try {option} for that srun. That is an estimate."))
+        }
         (Some(option), _) => Some(format!("Try {option}. That is an estimate.")),
         (None, Some(true)) => Some("It needs more memory, and no size to try is known.".into()),
         (None, Some(false)) => Some("A larger request would not help.".into()),
         (None, None) => None,
     };
-    let retry = note.retry.as_deref().and_then(crate::epilog::Outcome::parse);
-    let retry = retry.map(|it| it.line().text.trim_start_matches("oom-detect: ").into());
-    [Some(cause), advice, retry].into_iter().flatten().collect()
+    [Some(cause), advice, note.retry.map(Outcome::sentence)].into_iter().flatten().collect()
 }

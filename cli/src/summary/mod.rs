@@ -1,20 +1,24 @@
 //! `oom-detect summary`
 
 mod page;
-mod prometheus;
 mod tally;
 
-pub use tally::CAUSES;
-
 use crate::args::{By, Summary, SummaryFormat};
-use crate::input::{self, Consumer, Found};
+use crate::doctor::is_trial;
+use crate::input::{self, Consumer, Detail, Found};
+use crate::prometheus::{Series, write_one};
 use crate::terminal::{cell, local_time, table, warn};
-use oomreport::Size;
+use oomreport::{Size, Victim};
 use serde_json::json;
 use std::io::{self, Write};
-use tally::{Row, Tally, Value};
+use tally::{Counts, Row, Tally, Value};
 
 impl Consumer for Tally {
+    const DETAIL: Detail = Detail::Victim;
+
+    fn ignores(victim: &Victim) -> bool {
+        is_trial(victim)
+    }
     fn take(&mut self, found: Found<'_>) -> io::Result<()> {
         self.add(&found.victim.record);
         Ok(())
@@ -30,7 +34,7 @@ pub fn run(args: &Summary, out: &mut impl Write) -> io::Result<bool> {
     let outcome = input::read(&args.inputs, &mut tally)?;
     let tally = tally.sorted();
     match (format, outcome.nothing_found()) {
-        (SummaryFormat::Prometheus, _) => prometheus::write(out, &tally, !outcome.has_failed)?,
+        (SummaryFormat::Prometheus, _) => write_metrics(out, &tally, !outcome.has_failed)?,
         (SummaryFormat::Json, Some(message)) => warn(message),
         (SummaryFormat::Json, None) => {
             tally.rows().try_for_each(|row| writeln!(out, "{}", as_json(&row)))?
@@ -46,18 +50,44 @@ pub fn run(args: &Summary, out: &mut impl Write) -> io::Result<bool> {
     Ok(!outcome.has_failed)
 }
 
-fn as_json(Row { values, counts }: &Row<'_>) -> serde_json::Value {
+fn write_metrics(out: &mut impl Write, tally: &Tally, is_whole: bool) -> io::Result<()> {
+    let series =
+        Series::new(tally.rows().map(|row| {
+            (tally.by.iter().map(|by| by.word()).zip(row.labels()).collect(), row.counts)
+        }));
+    series.write(out, "oom_kills", "Processes that were killed for memory.", |it| {
+        Some(it.kills().into())
+    })?;
+    series.write(out, "oom_jobs", "Jobs that lost a process.", |it| Some(it.jobs.into()))?;
+    series.write(out, "oom_largest_rss_bytes", "The largest victim.", |it| {
+        Some(u128::from(it.largest_rss_kb?) << 10)
+    })?;
+    series.write(out, "oom_last_kill_timestamp_seconds", "The time of the latest kill.", |it| {
+        it.last?.as_second().try_into().ok()
+    })?;
+    let (all, listed): (u64, u64) =
+        (tally.rows().map(|row| row.counts.kills()).sum(), series.rows().map(Counts::kills).sum());
+    write_one(out, "oom_all_kills", "All kills in the input.", all)?;
+    write_one(out, "oom_unlisted_kills", "Kills that oom_kills has no room for.", all - listed)?;
+    write_one(out, "oom_input_ok", "1 if all of the input could be read.", is_whole.into())
+}
+
+fn as_json(Row { values, counts, .. }: &Row<'_>) -> serde_json::Value {
     let causes = counts.causes().into_iter().map(|(cause, kills)| (cause.word(), kills));
     let mut object = json!({
         "kills": counts.kills(),
         "jobs": counts.jobs,
         "causes": serde_json::Value::from_iter(causes),
         "largest_rss_kb": counts.largest_rss_kb,
-        "last": counts.last.map(|time| time.to_string()),
+        "last": counts.last.map(|time| format!("{time:.6}")),
     });
     for &(by, value) in values {
         let (number, text) = match value {
             Value::Number(number) => (Some(number), None),
+            Value::Element { array, index, job } => {
+                [object["array_job"], object["array_task"]] = [json!(array), json!(index)];
+                (Some(job), None)
+            }
             Value::Text(text) => (None, Some(text)),
             Value::Unknown => (None, None),
         };
@@ -72,13 +102,13 @@ fn as_json(Row { values, counts }: &Row<'_>) -> serde_json::Value {
 
 fn as_cells(row: &Row<'_>) -> Vec<String> {
     let counts = &row.counts;
-    let last = counts.last.and_then(|time| jiff::Timestamp::from_microsecond(time.unix_us()).ok());
+
     let causes =
         counts.causes().into_iter().map(|(cause, kills)| format!("{} {kills}", cause.word()));
     let figures = [
         counts.kills().to_string(),
         cell(counts.largest_rss_kb.map(Size::kb)),
-        cell(last.map(|time| local_time(time, "%F %R"))),
+        cell(counts.last.map(|time| local_time(time, "%F %R"))),
         counts.jobs.to_string(),
         Vec::from_iter(causes).join(", "),
     ];

@@ -1,45 +1,54 @@
 //! `summary` as one page of HTML.
 
-use super::tally::{Counts, Tally};
+use super::tally::{Counts, Row, Tally};
 use crate::args::{By, Inputs};
-use crate::html::{self, Bar};
-use crate::input::{self, Consumer, Found};
+use crate::input::{self, Consumer, Detail, Found};
+use crate::pages::{self, Bar, Retries, Timeline};
 use crate::terminal::{counted, warn};
-use jiff::civil::DateTime;
-use jiff::{Span, ToSpan};
 use maud::{Markup, html};
-use oomreport::Cause;
-use std::collections::BTreeMap;
+use oomreport::{Cause, PeakRecord, Size, Victim};
 use std::io::{self, Write};
-
-const MAX_BARS: usize = 12;
-const MAX_COLUMNS: usize = 120;
 
 struct Overview {
     all: Tally,
+    users: Tally,
     at_a_limit: Tally,
     full_nodes: Tally,
     causes: Tally,
-    /// In local time.
-    by_hour: BTreeMap<DateTime, u64>,
+    timeline: Timeline,
+    undated: u64,
+    retries: Retries,
     remarks: Vec<String>,
 }
 
 impl Consumer for Overview {
+    const DETAIL: Detail = Detail::Facts;
+
+    fn ignores(victim: &Victim) -> bool {
+        Tally::ignores(victim)
+    }
+
     fn take(&mut self, found: Found<'_>) -> io::Result<()> {
         let record = &found.victim.record;
-        self.all.add(record);
-        self.causes.add(record);
+        for tally in [&mut self.all, &mut self.users, &mut self.causes] {
+            tally.add(record);
+        }
         match record.cause {
             Cause::JobLimit | Cause::StepLimit | Cause::CgroupLimit => self.at_a_limit.add(record),
             Cause::Node | Cause::Numa => self.full_nodes.add(record),
             _ if found.victim.facts.not_a_limit => self.full_nodes.add(record),
             _ => {}
         }
-        if let Some(time) = found.when.map(|when| jiff::tz::TimeZone::system().to_datetime(when)) {
-            *self.by_hour.entry(time.date().at(time.hour(), 0, 0, 0)).or_default() += 1;
+        match found.when {
+            Some(when) => self.timeline.add(when, 1.0, 1.0),
+            None => self.undated += 1,
         }
+        self.retries.add_kill(&found.victim);
         Ok(())
+    }
+
+    fn take_peak(&mut self, peak: &PeakRecord) {
+        self.retries.add_peak(peak);
     }
 
     fn remark(&mut self, text: String) -> io::Result<()> {
@@ -51,31 +60,42 @@ impl Consumer for Overview {
 pub fn print(inputs: &Inputs, out: &mut impl Write) -> io::Result<bool> {
     let mut overview = Overview {
         all: Tally::new(&[]),
-        at_a_limit: Tally::new(&[By::User, By::Program]),
+        users: Tally::new(&[By::User]),
+        at_a_limit: Tally::new(&[By::User, By::Program]).with_requests(),
         full_nodes: Tally::new(&[By::Node]),
         causes: Tally::new(&[By::Cause]),
-        by_hour: BTreeMap::new(),
+        timeline: Timeline::new(),
+        undated: 0,
+        retries: Retries::default(),
         remarks: Vec::new(),
     };
     let outcome = input::read(inputs, &mut overview)?;
     outcome.nothing_found().into_iter().for_each(warn);
-    let undated = outcome.shown - overview.by_hour.values().sum::<u64>();
+    let (timeline, at_a_limit) = (&overview.timeline, overview.at_a_limit.sorted());
     let body = html! {
-        (html::caveats(&outcome))
+        (pages::caveats(&outcome))
         @if let Some(all) = overview.all.rows().next() {
-            p { (in_words(&all.counts)) "." }
+            p { (in_words(&all.counts)) ". " (timeline.period().unwrap_or_default()) }
+            (pages::figures(&[
+                (all.counts.kills().to_string(), "processes killed"),
+                (all.counts.jobs.to_string(), "jobs affected"),
+                (overview.users.rows().len().to_string(), "users affected"),
+                (overview.full_nodes.rows().len().to_string(), "nodes that ran out"),
+            ]))
             section {
                 h2 { "Kills over time" }
-                @if let Some(chart) = timeline(&overview.by_hour) { (chart) }
-                @if undated > 0 { p { "The log gives no date for " (counted(undated, "kill")) "." } }
+                @if let Some(chart) = timeline.chart("Kills", "", |kills, _| counted(kills as u64, "kill")) { (chart) }
+                @if overview.undated > 0 { p { "The log gives no date for " (counted(overview.undated, "kill")) "." } }
             }
-            (ranking("Who needs help", "Users and programs that met a memory limit.", overview.at_a_limit))
-            (ranking("Which nodes run out", "Kills because a node, or a part of it, had no memory left.", overview.full_nodes))
-            (ranking("What ran out", "All kills, by their cause.", overview.causes))
+            (pages::ranking("Who needs help", "Users and programs that met a memory limit.", at_a_limit.rows().map(|row| kills(&row, label(&row)))))
+            (requests(&at_a_limit))
+            (overview.retries.section())
+            (pages::ranking("Which nodes run out", "Kills because a node, or a part of it, had no memory left.", overview.full_nodes.sorted().rows().map(|row| kills(&row, label(&row)))))
+            (pages::ranking("What ran out", "All kills, by their cause.", overview.causes.sorted().rows().map(|row| kills(&row, cause(&row)))))
         }
-        @for remark in &overview.remarks { (html::remark(remark)) }
+        @for remark in &overview.remarks { (pages::remark(remark)) }
     };
-    html::write_page(out, "Kills for memory: summary", &body).map(|()| !outcome.has_failed)
+    pages::write_page(out, "Kills for memory: summary", &body).map(|()| !outcome.has_failed)
 }
 
 fn in_words(counts: &Counts) -> String {
@@ -87,41 +107,40 @@ fn in_words(counts: &Counts) -> String {
     counted(counts.kills(), "kill") + &jobs
 }
 
-fn ranking(title: &str, meaning: &str, tally: Tally) -> Markup {
-    let tally = tally.sorted();
-    let bars = Vec::from_iter(tally.rows().take(MAX_BARS).map(|row| Bar {
-        label: Vec::from_iter(row.labels()).join(": "),
-        value: row.counts.kills(),
-        text: in_words(&row.counts),
-    }));
-    let more = tally.rows().len() - bars.len();
-    html! {
-        section {
-            h2 { (title) }
-            p.place { (meaning) }
-            @if bars.is_empty() { p { "None." } } @else { (html::bars(&bars)) }
-            @if more > 0 { p { "And " (more) " more." } }
-        }
-    }
+fn label(row: &Row<'_>) -> String {
+    Vec::from_iter(row.labels()).join(": ")
 }
 
-/// In the shortest unit of time that needs few enough columns.
-fn timeline(by_hour: &BTreeMap<DateTime, u64>) -> Option<Markup> {
-    let (&first, &last) = (by_hour.keys().next()?, by_hour.keys().next_back()?);
-    let day = first.start_of_day();
-    let units: [(_, _, Span, _); 4] = [
-        ("hour", first, 1.hour(), "%F %R"),
-        ("day", day, 1.day(), "%F"),
-        ("month", day.first_of_month(), 1.month(), "%Y-%m"),
-        ("year", day.first_of_year(), 1.year(), "%Y"),
-    ];
-    let fits = |&(_, start, step, _): &(_, DateTime, Span, _)| {
-        start.series(step).nth(MAX_COLUMNS).is_none_or(|end| end > last)
+fn cause(row: &Row<'_>) -> String {
+    let words = match Cause::from_word(&label(row)).unwrap_or_default() {
+        Cause::JobLimit => "The job's limit",
+        Cause::StepLimit => "A step's limit",
+        Cause::CgroupLimit => "Another cgroup's limit",
+        Cause::Node => "The whole node",
+        Cause::Numa => "Some NUMA nodes",
+        Cause::Unknown => "Not known",
     };
-    let (unit, start, step, form) = units.into_iter().find(fits).unwrap_or(units[3]);
-    let bars = Vec::from_iter(start.series(step).take_while(|&from| from <= last).map(|from| {
-        let kills = by_hour.range(from..from.saturating_add(step)).map(|(_, kills)| kills).sum();
-        Bar { label: from.strftime(form).to_string(), value: kills, text: counted(kills, "kill") }
-    }));
-    Some(html! { p.place { "Kills per " (unit) "." } (html::columns(&bars)) })
+    words.into()
+}
+
+fn kills(row: &Row<'_>, label: String) -> Bar {
+    Bar::new(label, row.counts.kills() as f64, in_words(&row.counts))
+}
+
+fn requests(tally: &Tally) -> Markup {
+    let bar = |row: Row<'_>| {
+        let (limit_kb, suggested_kb) = row.request?;
+        let text = format!(
+            "had {}, may need {}",
+            Size::kb(limit_kb).exact(),
+            Size::kb(suggested_kb).exact()
+        );
+        Some(Bar::new(label(&row), suggested_kb as f64, text).with_solid(limit_kb as f64))
+    };
+    let meaning = "The largest limit that each has met (dark), against the size that its report suggests (light). That size is an estimate.";
+    pages::ranking(
+        "Request against need",
+        meaning,
+        Vec::from_iter(tally.rows().filter_map(bar)).into_iter(),
+    )
 }

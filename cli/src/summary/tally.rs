@@ -3,18 +3,10 @@
 use crate::args::By;
 use crate::users;
 use indexmap::{IndexMap, IndexSet};
-use oomreport::{Cause, Record, Timestamp};
+use jiff::Timestamp;
+use oomreport::{Cause, Record};
 use std::cmp::Reverse;
-use std::collections::HashSet;
-
-pub const CAUSES: [Cause; 6] = [
-    Cause::CgroupLimit,
-    Cause::JobLimit,
-    Cause::Node,
-    Cause::Numa,
-    Cause::StepLimit,
-    Cause::Unknown,
-];
+use std::collections::{HashMap, HashSet};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Part {
@@ -30,13 +22,14 @@ type Key = [Part; 5];
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value<'a> {
     Number(u32),
+    Element { array: u32, index: u32, job: u32 },
     Text(&'a str),
     Unknown,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Counts {
-    /// In the order of `CAUSES`.
+    /// In the order of `Cause::ALL`.
     by_cause: [u32; 6],
     /// Without kills whose job is not known.
     pub jobs: u32,
@@ -47,6 +40,8 @@ pub struct Counts {
 pub struct Row<'a> {
     pub values: Vec<(By, Value<'a>)>,
     pub counts: Counts,
+    /// The largest limit that was met, and the size that was suggested then.
+    pub request: Option<(u64, u64)>,
 }
 
 pub struct Tally {
@@ -55,6 +50,9 @@ pub struct Tally {
     texts: IndexSet<String>,
     /// Each row's place, with each of its jobs.
     jobs: HashSet<(u32, Part)>,
+    /// For rows by job: an element's array and index. Only a record has those, so the key stays the plain id.
+    elements: HashMap<u32, (u32, u32)>,
+    requests: Option<HashMap<Key, (u64, u64)>>,
 }
 
 impl By {
@@ -70,7 +68,8 @@ impl By {
 
     pub fn label(self, value: Value<'_>) -> Option<String> {
         match value {
-            Value::Number(uid) if self == Self::User => users::name(uid).or(Some(uid.to_string())),
+            Value::Number(uid) if self == Self::User => Some(users::name_or_uid(uid)),
+            Value::Element { array, index, .. } => Some(format!("{array}_{index}")),
             Value::Number(number) => Some(number.to_string()),
             Value::Text(text) => Some(text.into()),
             Value::Unknown => None,
@@ -86,7 +85,7 @@ impl Counts {
     /// The most frequent first.
     pub fn causes(&self) -> Vec<(Cause, u32)> {
         let mut causes =
-            Vec::from_iter(CAUSES.into_iter().zip(self.by_cause).filter(|it| it.1 > 0));
+            Vec::from_iter(Cause::ALL.into_iter().zip(self.by_cause).filter(|it| it.1 > 0));
         causes.sort_by_key(|&(_, kills)| Reverse(kills));
         causes
     }
@@ -101,7 +100,18 @@ impl Row<'_> {
 impl Tally {
     pub fn new(by: &[By]) -> Self {
         let by = Vec::from_iter(IndexSet::<_>::from_iter(by.iter().copied()));
-        Self { by, rows: IndexMap::new(), texts: IndexSet::new(), jobs: HashSet::new() }
+        Self {
+            by,
+            rows: IndexMap::new(),
+            texts: IndexSet::new(),
+            jobs: HashSet::new(),
+            elements: HashMap::new(),
+            requests: None,
+        }
+    }
+
+    pub fn with_requests(self) -> Self {
+        Self { requests: Some(HashMap::new()), ..self }
     }
 
     fn part(&mut self, by: By, record: &Record) -> Part {
@@ -126,6 +136,17 @@ impl Tally {
             self.by.get(at).copied().map_or(Part::Unknown, |by| self.part(by, record))
         });
         let job = self.part(By::Job, record);
+        if self.by.contains(&By::Job) {
+            self.elements.extend(record.job.zip(record.array_job.zip(record.array_task)));
+        }
+        if let Some((requests, request)) =
+            self.requests.as_mut().zip(record.limit_kb.zip(record.suggested_mem_kb))
+        {
+            requests
+                .entry(key)
+                .and_modify(|largest| *largest = request.max(*largest))
+                .or_insert(request);
+        }
         let row = self.rows.entry(key);
         let place = row.index() as u32;
         let counts = row.or_default();
@@ -137,8 +158,7 @@ impl Tally {
             };
             counts.jobs += u32::from(is_new);
         }
-        let cause =
-            CAUSES.iter().position(|&cause| cause == record.cause).unwrap_or(CAUSES.len() - 1);
+        let cause = Cause::ALL.iter().position(|&cause| cause == record.cause).unwrap_or_default();
         counts.by_cause[cause] = counts.by_cause[cause].saturating_add(1);
         counts.largest_rss_kb = counts.largest_rss_kb.max(record.rss_kb);
         counts.last = counts.last.max(record.time);
@@ -163,9 +183,17 @@ impl Tally {
 
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> + Clone {
         self.rows.iter().map(|(key, &counts)| {
-            let values =
-                self.by.iter().zip(key).map(|(&by, &part)| (by, Self::value(&self.texts, part)));
-            Row { values: values.collect(), counts }
+            let value = |(&by, &part)| match part {
+                Part::Number(job) if by == By::Job => (
+                    by,
+                    self.elements.get(&job).map_or(Value::Number(job), |&(array, index)| {
+                        Value::Element { array, index, job }
+                    }),
+                ),
+                _ => (by, Self::value(&self.texts, part)),
+            };
+            let request = self.requests.as_ref().and_then(|requests| requests.get(key).copied());
+            Row { values: self.by.iter().zip(key).map(value).collect(), counts, request }
         })
     }
 }

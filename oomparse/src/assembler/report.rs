@@ -37,6 +37,7 @@ pub(super) struct Report {
     pub limit_cgroup: Text,
     pub memory_nodes: Text,
     pub usage_kb: Option<u64>,
+    pub swap_kb: Option<u64>,
     pub limit_kb: Option<u64>,
     pub node: NodeMemory,
     pub stats: Stats,
@@ -52,6 +53,7 @@ impl Report {
             limit_cgroup: Text::default(),
             memory_nodes: Text::default(),
             usage_kb: None,
+            swap_kb: None,
             limit_kb: None,
             node: NodeMemory::default(),
             stats: Stats::default(),
@@ -61,7 +63,8 @@ impl Report {
 
     pub fn clear(&mut self) {
         (self.scope, self.old_style) = (Scope::Unknown, false);
-        (self.usage_kb, self.limit_kb, self.node) = (None, None, NodeMemory::default());
+        (self.usage_kb, self.swap_kb, self.limit_kb) = (None, None, None);
+        self.node = NodeMemory::default();
         for text in [&mut self.cgroup, &mut self.limit_cgroup, &mut self.memory_nodes] {
             text.set(None);
         }
@@ -73,10 +76,12 @@ impl Report {
         let met = |usage, limit: Option<u64>| limit.is_some_and(|limit| usage >= limit);
         match (counter, self.usage_kb) {
             (b"memory", _) => (self.usage_kb, self.limit_kb) = (Some(usage_kb), limit_kb),
-            (b"memory+swap", Some(memory))
-                if met(usage_kb, limit_kb) && !met(memory, self.limit_kb) =>
-            {
-                self.limit_kb = limit_kb;
+            (b"swap", Some(_)) => self.swap_kb = Some(usage_kb),
+            (b"memory+swap", Some(memory)) => {
+                self.swap_kb = Some(usage_kb.saturating_sub(memory));
+                if met(usage_kb, limit_kb) && !met(memory, self.limit_kb) {
+                    self.limit_kb = limit_kb;
+                }
             }
             (b"kmem", Some(_)) => self.stats.kmem_kb = Some(usage_kb),
             _ => {}
@@ -129,6 +134,7 @@ impl Report {
             limit_cgroup: self.limit_cgroup.get(),
             limit_kb: self.limit_kb,
             usage_kb: self.usage_kb,
+            swap_kb: self.swap_kb,
             stats: Some(&self.stats).filter(|stats| !stats.is_empty()),
             memory_nodes: self.memory_nodes.get(),
             table: Some(&self.table).filter(|table| table.row_count() > 0 && !table.threads_only),

@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 const WINDOW: usize = 16 << 10;
 
 /// What follows `emory` in such a line, unless a wrapped line ends before that.
-const AFTER_MEMORY: [&[u8]; 6] = [b":", b"+swap", b" cgroup", b" values", b" (", b"\xc2\xa0"];
+const AFTER_MEMORY: [&[u8]; 7] =
+    [b":", b"+swap", b" cgroup", b" values", b" (", b" limit", b"\xc2\xa0"];
 
 type IsHit = fn(before: &[u8], after: &[u8]) -> bool;
 
@@ -31,6 +32,11 @@ impl<'a> Searched<'a> {
         Self { chunk, hits }
     }
 
+    /// Places in the lines that speak of a kill or of memory, in order.
+    pub fn places(&self) -> &[usize] {
+        &self.hits
+    }
+
     /// The bytes that were searched.
     pub fn chunk(&self) -> &'a [u8] {
         self.chunk
@@ -38,8 +44,8 @@ impl<'a> Searched<'a> {
 }
 
 /// Not `oom_kill_process`, which is in every report's stack trace.
-fn is_kill(before: &[u8], _: &[u8]) -> bool {
-    matches!(before, [.., b'k' | b'K']) && !before.ends_with(b"_k")
+fn is_kill(before: &[u8], after: &[u8]) -> bool {
+    matches!(before, [.., b'k' | b'K']) && !after.starts_with(b"_process")
 }
 
 /// Not the sizes and addresses of a boot.

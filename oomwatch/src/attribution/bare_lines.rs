@@ -4,15 +4,15 @@
 //! our user equal the counters' unexplained rise, they are ours, unless one is a stranger's and one
 //! of ours has not been read yet. A short quiet, in which no counter moves, rules that out.
 
-use super::counts::{Books, Claim, Counts};
+use super::counts::{Claim, Counts, ReportedCount};
 use super::tasks::Tasks;
-use super::{CgroupId, CounterReadings, Finding, Kill, LoggedKill, Part, Proof, Relation, Scan};
-use crate::protocol::wire_struct;
-use std::time::{Duration, Instant};
+use super::types::{
+    CgroupId, CounterReadings, Finding, Kill, LoggedKill, Part, Proof, Relation, ScanFacts,
+};
+use crate::timing::{COUNTERS_QUIET, LINE_PATIENCE};
+use serde::{Deserialize, Serialize};
+use std::time::Instant;
 
-const QUIET: Duration = Duration::from_millis(50);
-/// How long a counted kill waits for its line.
-const PATIENCE: Duration = Duration::from_millis(150);
 /// A storm that goes on for more lines without a pause is reported by the counters alone.
 const MAX_HELD: u64 = 512;
 
@@ -60,14 +60,13 @@ struct Wait {
     until: Instant,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Progress {
-    books: Vec<Books>,
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BareLineProgress {
+    ledger: Vec<ReportedCount>,
     reported_in_unknown_cgroups: u64,
     /// Lines had been read that were not yet reported. They cannot be read again.
     has_lost_lines: bool,
 }
-wire_struct!(Progress { books, reported_in_unknown_cgroups, has_lost_lines });
 
 #[derive(Debug)]
 pub struct BareLines<D> {
@@ -111,9 +110,9 @@ impl<D> BareLines<D> {
         self.batches.iter().map(|batch| &batch.candidates).chain([&self.unmatched])
     }
 
-    pub fn progress(&self) -> Progress {
-        Progress {
-            books: self.counts.books(),
+    pub fn progress(&self) -> BareLineProgress {
+        BareLineProgress {
+            ledger: self.counts.ledger(),
             reported_in_unknown_cgroups: self.all_candidates().map(|it| it.reported).sum(),
             has_lost_lines: self.trust == Trust::Broken
                 || self.are_counts_short
@@ -121,17 +120,17 @@ impl<D> BareLines<D> {
         }
     }
 
-    pub fn resume(&mut self, progress: Progress, now: Instant) {
-        self.counts = Counts::from_books(progress.books, now);
+    pub fn resume(&mut self, progress: BareLineProgress, now: Instant) {
+        self.counts = Counts::resume(progress.ledger, now);
         self.unmatched.reported = progress.reported_in_unknown_cgroups;
         if progress.has_lost_lines {
             self.trust = Trust::Broken;
         }
     }
 
-    pub fn begin_scan(&mut self, readings: &CounterReadings, scan: &Scan) {
+    pub fn begin_scan(&mut self, readings: &CounterReadings, scan: &ScanFacts) {
         if self.counts.update(readings, scan.ended) {
-            self.quiet_at = Some(scan.ended + QUIET);
+            self.quiet_at = Some(scan.ended + COUNTERS_QUIET);
         }
         self.are_counts_short = readings.step_has_moved || self.counts.has_unreadable();
         if scan.has_gap || self.counts.has_unreadable() {
@@ -167,7 +166,7 @@ impl<D> BareLines<D> {
         None
     }
 
-    /// Books a kill of `/proc/oomkilled`, whose cgroup may not be known.
+    /// ReportedCount a kill of `/proc/oomkilled`, whose cgroup may not be known.
     pub fn claim_listed(&mut self, cgroup: Option<CgroupId>, now: Instant) -> Claim {
         match cgroup {
             Some(cgroup) => self.counts.claim(cgroup, None, now),
@@ -179,7 +178,7 @@ impl<D> BareLines<D> {
         }
     }
 
-    pub fn end_scan(&mut self, scan: &Scan, tasks: &Tasks, found: Found<'_, D>) {
+    pub fn end_scan(&mut self, scan: &ScanFacts, tasks: &Tasks, found: Found<'_, D>) {
         let held: u64 = self.all_candidates().map(Candidates::count).sum();
         let has_excess = self.unmatched.count() > self.counts.unexplained();
         if has_excess || held > MAX_HELD || self.counts.is_overbooked() {
@@ -210,11 +209,12 @@ impl<D> BareLines<D> {
     }
 
     /// In a storm some line is always on its way. Only the wait for the same kills runs out.
-    fn is_done_waiting(&mut self, scan: &Scan) -> bool {
+    fn is_done_waiting(&mut self, scan: &ScanFacts) -> bool {
         let kills = self.counts.total();
         let explained = kills - self.counts.unexplained() + self.unmatched.count();
         if self.wait.is_none_or(|wait| explained >= wait.kills) {
-            self.wait = (explained < kills).then_some(Wait { kills, until: scan.ended + PATIENCE });
+            self.wait =
+                (explained < kills).then_some(Wait { kills, until: scan.ended + LINE_PATIENCE });
         }
         let Some(wait) = self.wait else { return false };
         let has_run_out =
@@ -261,7 +261,7 @@ impl<D> BareLines<D> {
     }
 
     /// Reports the unexplained counts without details. Once none is left, lines can be trusted again.
-    fn write_off(&mut self, scan: &Scan, tasks: &Tasks, found: Found<'_, D>) {
+    fn write_off(&mut self, scan: &ScanFacts, tasks: &Tasks, found: Found<'_, D>) {
         let mut reported = std::mem::take(&mut self.unmatched).reported;
         let shares = self.counts.shares();
         // Nobody knows which cgroups the reported kills were in, and so which are left.
@@ -280,7 +280,7 @@ impl<D> BareLines<D> {
         }
         let is_even = self.counts.unexplained() == 0;
         let kills = self.counts.total();
-        self.wait = (!is_even).then_some(Wait { kills, until: scan.ended + PATIENCE });
+        self.wait = (!is_even).then_some(Wait { kills, until: scan.ended + LINE_PATIENCE });
         // Short counts may yet show kills whose lines have passed.
         self.trust = if is_even && !self.are_counts_short { Trust::Sound } else { Trust::Broken };
         if self.are_counts_short {

@@ -1,15 +1,15 @@
 //! For each cgroup, the kills that the kernel has counted against those that have been reported.
 
-use super::{CgroupId, CounterReadings, Scan};
+use super::types::{CgroupId, CounterReadings, ScanFacts};
 use crate::cgroups::ReadError;
-use crate::protocol::wire_struct;
+use crate::timing::LINE_DELAY;
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// How late a line can be, where no counter says whether it is a new kill.
 const LATEST_LINE: Duration = Duration::from_secs(10);
-/// The kernel usually prints a line well within this time of its count.
-const LINE_DELAY: Duration = Duration::from_millis(10);
+
 const MAX_SIGHTINGS: usize = 1024;
 
 /// What a proven kill turned out to be.
@@ -20,20 +20,19 @@ pub enum Claim {
 }
 
 /// The part of a count that outlives a handover.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Books {
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ReportedCount {
     reported: u64,
     /// Of those, how many had no details. Their lines may still come.
     undetailed: u64,
     /// Its counter has failed once, so the step's counter, which includes it, stands for it.
     is_merged: bool,
 }
-wire_struct!(Books { reported, undetailed, is_merged });
 
 #[derive(Clone, Debug, Default)]
 struct Count {
     rise: u64,
-    books: Books,
+    ledger: ReportedCount,
     /// Set aside for batches of bare lines.
     reserved: u64,
     /// Why the latest read failed.
@@ -46,11 +45,11 @@ struct Count {
 
 impl Count {
     fn unexplained(&self) -> u64 {
-        self.rise.saturating_sub(self.books.reported + self.reserved)
+        self.rise.saturating_sub(self.ledger.reported + self.reserved)
     }
 
     fn raise_to(&mut self, rise: u64, now: Instant) {
-        self.sightings.retain(|&(value, _)| value > self.books.reported);
+        self.sightings.retain(|&(value, _)| value > self.ledger.reported);
         if rise > self.rise {
             self.rise = rise;
             self.moved_at = Some(now);
@@ -76,7 +75,7 @@ impl Counts {
             }
             let count = &mut self.0[index];
             count.error = rise.err();
-            if !count.books.is_merged {
+            if !count.ledger.is_merged {
                 count.raise_to(rise.unwrap_or(0), now);
             }
         }
@@ -92,19 +91,19 @@ impl Counts {
     /// Else a kill there would be booked in one cgroup, and counted in another.
     fn merge_into_step(&mut self, index: usize) {
         let task = std::mem::take(&mut self.0[index]);
-        self.0[index].books.is_merged = true;
+        self.0[index].ledger.is_merged = true;
         let step = &mut self.0[0];
         step.rise += task.rise;
         step.reserved += task.reserved;
-        step.books.reported += task.books.reported;
-        step.books.undetailed += task.books.undetailed;
+        step.ledger.reported += task.ledger.reported;
+        step.ledger.undetailed += task.ledger.undetailed;
         step.moved_at = step.moved_at.max(task.moved_at);
         step.undetailed_at = step.undetailed_at.max(task.undetailed_at);
     }
 
     /// The index of the count that has this cgroup's kills.
     fn index_for(&self, cgroup: CgroupId) -> Option<usize> {
-        self.0.get(cgroup.0).map(|count| if count.books.is_merged { 0 } else { cgroup.0 })
+        self.0.get(cgroup.0).map(|count| if count.ledger.is_merged { 0 } else { cgroup.0 })
     }
 
     fn count_for(&mut self, cgroup: CgroupId) -> Option<&mut Count> {
@@ -130,47 +129,47 @@ impl Counts {
     pub fn has_unreadable(&self) -> bool {
         self.0
             .iter()
-            .any(|count| count.error == Some(ReadError::Unreadable) && !count.books.is_merged)
+            .any(|count| count.error == Some(ReadError::Unreadable) && !count.ledger.is_merged)
     }
 
     pub fn has_unreported(&self, cgroup: CgroupId) -> bool {
         let count = self.index_for(cgroup).map(|index| &self.0[index]);
-        count.is_some_and(|count| count.rise > count.books.reported)
+        count.is_some_and(|count| count.rise > count.ledger.reported)
     }
 
     /// The one cgroup that an unreported kill can have been in.
     pub fn only_unreported(&self) -> Option<CgroupId> {
-        let mut ids = (0..self.0.len()).filter(|&id| self.0[id].rise > self.0[id].books.reported);
+        let mut ids = (0..self.0.len()).filter(|&id| self.0[id].rise > self.0[id].ledger.reported);
         let first = ids.next()?;
         (ids.next().is_none() && !self.has_unreadable()).then_some(CgroupId(first))
     }
 
-    /// Books a proven kill. `chosen_at` is when its report was read, if it has one.
+    /// ReportedCount a proven kill. `chosen_at` is when its report was read, if it has one.
     pub fn claim(&mut self, cgroup: CgroupId, chosen_at: Option<Instant>, now: Instant) -> Claim {
         let Some(count) = self.count_for(cgroup) else { return Claim::New };
         let may_be_late = if count.error.is_none() {
-            count.rise <= count.books.reported
+            count.rise <= count.ledger.reported
         } else {
             // The kernel prints a report before it counts, so a later report is a later kill's.
             count.undetailed_at.is_some_and(|then| {
                 now < then + LATEST_LINE && chosen_at.is_none_or(|chosen| chosen <= then)
             })
         };
-        if may_be_late && count.books.undetailed > 0 {
-            count.books.undetailed -= 1;
+        if may_be_late && count.ledger.undetailed > 0 {
+            count.ledger.undetailed -= 1;
             return Claim::ReportedWithoutDetails;
         }
-        count.books.reported += 1;
+        count.ledger.reported += 1;
         Claim::New
     }
 
     /// Whether a kill in an unknown cgroup can only be one that was reported without details.
     pub fn absorb_late_kill(&mut self) -> bool {
-        if self.0.iter().any(|count| count.rise > count.books.reported) {
+        if self.0.iter().any(|count| count.rise > count.ledger.reported) {
             return false;
         }
-        let count = self.0.iter_mut().find(|count| count.books.undetailed > 0);
-        count.map(|count| count.books.undetailed -= 1).is_some()
+        let count = self.0.iter_mut().find(|count| count.ledger.undetailed > 0);
+        count.map(|count| count.ledger.undetailed -= 1).is_some()
     }
 
     pub fn reserve(&mut self, cgroup: CgroupId, kills: u64) {
@@ -182,7 +181,7 @@ impl Counts {
     pub fn report_reserved(&mut self, cgroup: CgroupId, kills: u64) {
         if let Some(count) = self.count_for(cgroup) {
             count.reserved -= kills;
-            count.books.reported += kills;
+            count.ledger.reported += kills;
         }
     }
 
@@ -192,21 +191,21 @@ impl Counts {
 
     /// Whether a proven kill has taken a count that was reserved for a bare line.
     pub fn is_overbooked(&self) -> bool {
-        self.0.iter().any(|it| it.reserved > 0 && it.rise < it.books.reported + it.reserved)
+        self.0.iter().any(|it| it.reserved > 0 && it.rise < it.ledger.reported + it.reserved)
     }
 
-    /// Books a cgroup's unexplained kills, of which `known` have been reported. Returns when each
+    /// ReportedCount a cgroup's unexplained kills, of which `known` have been reported. Returns when each
     /// of the others was first seen. One whose line may be on its way is left, unless none will be read.
     pub fn write_off(
         &mut self,
         cgroup: CgroupId,
         known: u64,
         may_have_repeat: bool,
-        scan: &Scan,
+        scan: &ScanFacts,
     ) -> Vec<Instant> {
         let now = scan.ended;
         let Some(count) = self.count_for(cgroup) else { return Vec::new() };
-        let before = count.books.reported;
+        let before = count.ledger.reported;
         let is_fresh = count.moved_at.is_some_and(|moved| now < moved + LINE_DELAY);
         let is_awaited = is_fresh && scan.details_may_come && !scan.is_last;
         let after = before + count.unexplained().saturating_sub(is_awaited.into()).max(known);
@@ -217,18 +216,18 @@ impl Counts {
             sighting.map_or(now, |&(_, at)| at)
         };
         let times: Vec<_> = (before + known + repeats..after).map(seen_at).collect();
-        count.books.reported = after;
-        count.books.undetailed += times.len() as u64;
+        count.ledger.reported = after;
+        count.ledger.undetailed += times.len() as u64;
         count.undetailed_at = Some(now);
         times
     }
 
-    pub fn books(&self) -> Vec<Books> {
-        self.0.iter().map(|count| count.books).collect()
+    pub fn ledger(&self) -> Vec<ReportedCount> {
+        self.0.iter().map(|count| count.ledger).collect()
     }
 
-    pub fn from_books(books: Vec<Books>, now: Instant) -> Self {
-        let count = |books| Count { books, undetailed_at: Some(now), ..Count::default() };
-        Self(books.into_iter().map(count).collect())
+    pub fn resume(ledger: Vec<ReportedCount>, now: Instant) -> Self {
+        let count = |ledger| Count { ledger, undetailed_at: Some(now), ..Count::default() };
+        Self(ledger.into_iter().map(count).collect())
     }
 }

@@ -10,22 +10,21 @@ mod types;
 
 pub use types::*;
 
-use crate::protocol::wire_struct;
 use bare_lines::BareLines;
 use counts::Claim;
 use pairing::{Pairing, Side};
+use serde::{Deserialize, Serialize};
 use std::time::Instant;
 use tasks::Tasks;
 
 /// What has been reported, for another [`Attribution`] to go on from.
-#[derive(Clone, Debug, Default)]
-pub struct Progress {
-    bare_lines: bare_lines::Progress,
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AttributionProgress {
+    bare_lines: bare_lines::BareLineProgress,
     reported_tasks: Vec<u32>,
     unpaired: Vec<(u32, Side)>,
     first_victim: Option<u32>,
 }
-wire_struct!(Progress { bare_lines, reported_tasks, unpaired, first_victim });
 
 /// The latest victim that the kernel chose. `memory.oom.group` prints and counts it a second time.
 #[derive(Clone, Copy, Debug)]
@@ -82,8 +81,8 @@ impl<D> Attribution<D> {
         self.bare_lines.deadline()
     }
 
-    pub fn progress(&self) -> Progress {
-        Progress {
+    pub fn progress(&self) -> AttributionProgress {
+        AttributionProgress {
             bare_lines: self.bare_lines.progress(),
             reported_tasks: self.tasks.reported_pids(),
             unpaired: self.pairing.iter().flat_map(Pairing::unpaired).collect(),
@@ -92,10 +91,10 @@ impl<D> Attribution<D> {
     }
 
     /// Call it once the tasks are known, and before any scan.
-    pub fn resume(&mut self, progress: Progress, now: Instant) {
+    pub fn resume(&mut self, progress: AttributionProgress, now: Instant) {
         self.bare_lines.resume(progress.bare_lines, now);
         progress.reported_tasks.into_iter().for_each(|pid| self.tasks.mark_reported(pid));
-        progress.unpaired.into_iter().for_each(|(pid, side)| self.await_twin(pid, side, now));
+        progress.unpaired.into_iter().for_each(|(pid, side)| self.note_seen_by(pid, side, now));
         self.inherited_first = progress.first_victim;
     }
 
@@ -136,7 +135,7 @@ impl<D> Attribution<D> {
         if kill.part == Part::First {
             self.first = None;
         }
-        if kill.part != Part::Repeat && self.takes_twin(kill.pid, Side::List) {
+        if kill.part != Part::Repeat && self.was_seen_by(kill.pid, Side::List) {
             return None;
         }
         let Some((proof, cgroup)) = self.prove(&kill) else {
@@ -161,7 +160,7 @@ impl<D> Attribution<D> {
             self.bare_lines.is_repeat_booked = true;
             return None;
         }
-        self.await_twin(kill.pid, Side::Log, now);
+        self.note_seen_by(kill.pid, Side::Log, now);
         if claim == Some(Claim::ReportedWithoutDetails) {
             return None;
         }
@@ -202,7 +201,7 @@ impl<D> Attribution<D> {
 
     fn weigh_listed(&mut self, kill: ListedKill<D>, now: Instant) -> Option<Kill<D>> {
         let ListedKill { pid, mut details } = kill;
-        if self.takes_twin(pid, Side::Log) {
+        if self.was_seen_by(pid, Side::Log) {
             return None;
         }
         let task = self.tasks.listed_as(pid);
@@ -214,7 +213,7 @@ impl<D> Attribution<D> {
             // The log knows more of a victim than the list does.
             details = logged;
         } else {
-            self.await_twin(pid, Side::List, now);
+            self.note_seen_by(pid, Side::List, now);
             if self.bare_lines.claim_listed(cgroup, now) == Claim::ReportedWithoutDetails {
                 return None;
             }
@@ -234,11 +233,11 @@ impl<D> Attribution<D> {
     }
 
     /// Whether the other source has had this kill already.
-    fn takes_twin(&mut self, pid: u32, other: Side) -> bool {
+    fn was_seen_by(&mut self, pid: u32, other: Side) -> bool {
         self.pairing.as_mut().is_some_and(|pairing| pairing.remove(pid, other))
     }
 
-    fn await_twin(&mut self, pid: u32, side: Side, now: Instant) {
+    fn note_seen_by(&mut self, pid: u32, side: Side, now: Instant) {
         if let Some(pairing) = &mut self.pairing {
             pairing.add(pid, side, now);
         }

@@ -1,19 +1,18 @@
-//! The log and `/proc/oomkilled` both have each kill. A sighting waits here for its twin.
+//! The log and `/proc/oomkilled` both have each kill. A kill that one has named waits here for the other.
 
-use crate::protocol::wire_enum;
+use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-/// The kernel writes both at the kill. A twin that has not come by then was lost.
+/// The kernel writes both at the kill. An entry that has not come by then was lost.
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_UNPAIRED: usize = 4096;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Side {
     Log,
     List,
 }
-wire_enum!(Side { 0 => Log {}, 1 => List {} });
 
 #[derive(Debug, Default)]
 pub struct Pairing {

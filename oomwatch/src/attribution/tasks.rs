@@ -1,6 +1,6 @@
 //! The step's tasks on this node, and what their pids prove.
 
-use super::{CgroupId, Relation};
+use super::types::{CgroupId, Relation};
 use std::collections::BTreeMap;
 use std::time::Instant;
 

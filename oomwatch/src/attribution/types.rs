@@ -1,16 +1,8 @@
 //! What goes into the attribution, and what comes out.
 
+pub use crate::cgroups::CgroupId;
 use crate::cgroups::ReadError;
 use std::time::Instant;
-
-/// One of the step's cgroups that have a counter, numbered in the order of their tasks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct CgroupId(pub usize);
-
-impl CgroupId {
-    /// The step, outside its tasks' cgroups.
-    pub const STEP: Self = Self(0);
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Identity {
@@ -79,11 +71,11 @@ pub struct Observations<D> {
     pub logged: Vec<LoggedKill<D>>,
     pub listed: Vec<ListedKill<D>>,
     pub counters: CounterReadings,
-    pub scan: Scan,
+    pub scan: ScanFacts,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Scan {
+pub struct ScanFacts {
     pub began: Instant,
     pub ended: Instant,
     /// The log lost records.

@@ -1,16 +1,17 @@
 //! Typed reads of the memory controller's files, on v1 and v2.
 
-use super::{ReadError, ancestors, read_short};
-use crate::protocol::wire_struct;
+use super::files::{ReadError, ancestors, read_short};
 use oomparse::cgroup::{self, Version};
+use oomreport::Memory;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const MOUNTINFO: &str = "/proc/self/mountinfo";
-/// Of cgroups, and of processes.
-const MAX_LISTED: usize = 8192;
+const MAX_CGROUPS: usize = 8192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
@@ -27,21 +28,21 @@ impl Limit {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stats {
-    /// What the kernel cannot drop. v1 does not say how much of the kernel's own memory that is.
-    pub held_kb: u64,
-    pub file_kb: u64,
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Version")]
+enum StoredVersion {
+    V1,
+    V2,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hierarchy {
+    #[serde(with = "StoredVersion")]
     pub version: Version,
     mount: Vec<u8>,
     /// The cgroup at the top of the mount. Empty for the root.
     pub top: Vec<u8>,
 }
-wire_struct!(Hierarchy { version, mount, top });
 
 impl Hierarchy {
     /// The memory controller's hierarchy, which holds `cgroup`.
@@ -67,7 +68,7 @@ impl Hierarchy {
         all.find(holds_it).unwrap_or(usual)
     }
 
-    fn either(&self, v1: &'static str, v2: &'static str) -> &'static str {
+    pub fn either(&self, v1: &'static str, v2: &'static str) -> &'static str {
         if self.version == Version::V1 { v1 } else { v2 }
     }
 
@@ -88,13 +89,13 @@ impl Hierarchy {
         self.either("memory.oom_control", "memory.events")
     }
 
-    fn number(&self, cgroup: &[u8], name: &str) -> Result<u64, ReadError> {
+    pub fn number(&self, cgroup: &[u8], name: &str) -> Result<u64, ReadError> {
         cgroup::value(read_short(&self.file(cgroup, name), &mut [0; 32])?)
             .ok_or(ReadError::Unreadable)
     }
 
     /// One value of a file of `key value` lines.
-    fn keyed(&self, cgroup: &[u8], name: &str, key: &str) -> Result<u64, ReadError> {
+    pub fn keyed(&self, cgroup: &[u8], name: &str, key: &str) -> Result<u64, ReadError> {
         cgroup::counter(read_short(&self.file(cgroup, name), &mut [0; 4096])?, key)
             .ok_or(ReadError::Absent)
     }
@@ -123,11 +124,6 @@ impl Hierarchy {
         }
     }
 
-    /// How often it has done so.
-    pub fn throttles(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
-        self.keyed(cgroup, "memory.events", "high")
-    }
-
     /// How many of its processes were killed. On v2 that usually includes its descendants'.
     pub fn kills(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
         self.keyed(cgroup, self.counter_name(), "oom_kill")
@@ -136,9 +132,12 @@ impl Hierarchy {
     /// Whether a v2 counter surely includes the descendants'. It does from Linux 5.2, unless a mount
     /// option says otherwise.
     pub fn counts_descendants(&self, cgroup: &[u8]) -> bool {
-        let mounts = std::fs::read(MOUNTINFO).unwrap_or_default();
         self.file(cgroup, "memory.events.local").exists()
-            && !String::from_utf8_lossy(&mounts).contains("memory_localevents")
+            && !Self::has_mount_option("memory_localevents")
+    }
+
+    pub fn has_mount_option(option: &str) -> bool {
+        String::from_utf8_lossy(&std::fs::read(MOUNTINFO).unwrap_or_default()).contains(option)
     }
 
     pub fn usage_kb(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
@@ -163,20 +162,13 @@ impl Hierarchy {
         Ok(self.shmem_kb(cgroup)?.max(leaves_kb))
     }
 
-    pub fn stats(&self, cgroup: &[u8]) -> Result<Stats, ReadError> {
-        let mut buffer = [0; 4096];
-        let stats = read_short(&self.file(cgroup, "memory.stat"), &mut buffer)?;
-        let kb = |key| cgroup::counter(stats, key).map(|bytes| bytes / 1024);
-        let sum = |keys: &[&'static str]| keys.iter().filter_map(|key| kb(key)).sum::<u64>();
-        let anon_kb = kb(self.either("total_rss", "anon")).ok_or(ReadError::Absent)?;
-        let kernel_kb = match kb("kernel") {
-            Some(all) => all.saturating_sub(sum(&["slab_reclaimable"])),
-            None => sum(&["kernel_stack", "pagetables", "slab_unreclaimable"]),
-        };
-        Ok(Stats {
-            held_kb: anon_kb + kernel_kb + sum(&[self.either("total_shmem", "shmem"), "sock"]),
-            file_kb: sum(&[self.either("total_cache", "file")]),
-        })
+    /// Hands the text of `memory.stat` to `read`.
+    pub fn stats<T>(&self, cgroup: &[u8], read: impl FnOnce(&[u8]) -> T) -> Result<T, ReadError> {
+        read_short(&self.file(cgroup, "memory.stat"), &mut [0; 4096]).map(read)
+    }
+
+    pub fn memory(&self, cgroup: &[u8]) -> Result<Memory, ReadError> {
+        self.stats(cgroup, |stats| Memory::from_stats(cgroup::counters(stats)))
     }
 
     /// The kernel can leave a cgroup's statistics standing for 2 s, while those of a descendant are
@@ -189,35 +181,47 @@ impl Hierarchy {
 
     /// The names of the cgroups directly below it.
     pub fn children(&self, cgroup: &[u8]) -> Vec<Vec<u8>> {
-        let entries = std::fs::read_dir(self.file(cgroup, "")).into_iter().flatten().flatten();
+        // A folder with two links has no folders in it. Listing its many files would cost far more.
+        let folder = self.file(cgroup, "");
+        let may_have_any = folder.metadata().is_ok_and(|it| it.nlink() != 2);
+        let entries = may_have_any
+            .then(|| std::fs::read_dir(folder))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .flatten();
         let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        folders.map(|folder| folder.file_name().as_bytes().into()).take(MAX_LISTED).collect()
+        folders.map(|folder| folder.file_name().as_bytes().into()).take(MAX_CGROUPS).collect()
     }
 
     /// It and its descendants, parents first, up to a bound.
     fn tree(&self, cgroup: &[u8]) -> Vec<Vec<u8>> {
         let (mut tree, mut next) = (vec![cgroup.to_vec()], 0);
         while let Some(parent) = tree.get(next).cloned() {
-            let children = self.children(&parent).into_iter().take(MAX_LISTED - tree.len());
+            let children = self.children(&parent).into_iter().take(MAX_CGROUPS - tree.len());
             tree.extend(children.map(|name| [&parent, &b"/"[..], &name].concat()));
             next += 1;
         }
         tree
     }
 
-    /// Its processes and its descendants', up to a bound.
+    /// Its processes and its descendants'.
     pub fn processes(&self, cgroup: &[u8]) -> Vec<u32> {
-        let listed = |cgroup: Vec<u8>| {
-            let list = std::fs::read_to_string(self.file(&cgroup, "cgroup.procs"));
-            Vec::from_iter(list.unwrap_or_default().lines().filter_map(|line| line.parse().ok()))
-        };
-        self.tree(cgroup).into_iter().flat_map(listed).take(MAX_LISTED).collect()
+        self.members(cgroup, "cgroup.procs")
     }
 
-    /// What its processes and its files in tmpfs hold.
-    pub fn held_kb(&self, cgroup: &[u8]) -> Result<u64, ReadError> {
-        let anon_kb = self.keyed(cgroup, "memory.stat", self.either("total_rss", "anon"))? / 1024;
-        Ok(anon_kb + self.shmem_kb(cgroup).unwrap_or(0))
+    /// The same, with every thread.
+    pub fn threads(&self, cgroup: &[u8]) -> Vec<u32> {
+        self.members(cgroup, self.either("tasks", "cgroup.threads"))
+    }
+
+    fn members(&self, cgroup: &[u8], file: &str) -> Vec<u32> {
+        let listed = |cgroup: Vec<u8>| {
+            let list = std::fs::read_to_string(self.file(&cgroup, file));
+            Vec::from_iter(list.unwrap_or_default().lines().filter_map(|line| line.parse().ok()))
+        };
+        // A process of another pid namespace is listed as 0, which to `kill` means our own group.
+        self.tree(cgroup).into_iter().flat_map(listed).filter(|&id| id > 0).collect()
     }
 
     /// False only if its own limit has surely never caused a kill.

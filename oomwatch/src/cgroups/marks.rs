@@ -2,59 +2,80 @@
 //!
 //! Only root can see or set them, and they go with the cgroup, so nothing is left to clean up.
 
-#![allow(unsafe_code)]
+use super::hierarchy::Hierarchy;
+use rustix::fs::{XattrFlags, getxattr, listxattr, removexattr, setxattr};
+use rustix::io::Errno;
 
-use super::Hierarchy;
-use nix::errno::Errno;
-use std::ffi::{CStr, c_int};
-use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::ptr::null_mut;
+const PREFIX: &str = "trusted.oom-detect.";
+/// The kernel's own limit for the list of names.
+const MAX_LIST_BYTES: usize = 64 << 10;
+const MAX_VALUE_BYTES: usize = 4 << 10;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
     Warned,
     ToldOfNoLimit,
     ToldOfSlowdown,
     /// The array variables in the job's environment are those of the job that submitted it.
     NoArrayElement,
+    /// The batch step records the job's peak on this node.
+    BatchRecordsPeak,
 }
 
 impl Mark {
-    fn name(self) -> &'static CStr {
-        match self {
-            Self::Warned => c"trusted.oom-detect.warned",
-            Self::ToldOfNoLimit => c"trusted.oom-detect.no-limit",
-            Self::ToldOfSlowdown => c"trusted.oom-detect.slowed",
-            Self::NoArrayElement => c"trusted.oom-detect.no-array",
-        }
+    fn name(self) -> String {
+        let name = match self {
+            Self::Warned => "warned",
+            Self::ToldOfNoLimit => "no-limit",
+            Self::ToldOfSlowdown => "slowed",
+            Self::NoArrayElement => "no-array",
+            Self::BatchRecordsPeak => "batch-records-peak",
+        };
+        [PREFIX, name].concat()
     }
 }
 
 impl Hierarchy {
     /// Sets a mark. Returns false only if another has set it before.
     pub fn claim(&self, cgroup: &[u8], mark: Mark) -> bool {
-        let (name, value) = (mark.name().as_ptr(), c"1".as_ptr().cast());
-        // SAFETY: the name is a C string, and the value has one byte.
-        let set = |folder| unsafe { libc::fsetxattr(folder, name, value, 1, libc::XATTR_CREATE) };
-        self.on_folder(cgroup, set) != Err(Errno::EEXIST)
+        setxattr(self.file(cgroup, ""), mark.name(), b"1", XattrFlags::CREATE) != Err(Errno::EXIST)
     }
 
     pub fn has_mark(&self, cgroup: &[u8], mark: Mark) -> bool {
-        // SAFETY: the name is a C string, and with a size of 0 nothing is written.
-        let get = |folder| unsafe { libc::fgetxattr(folder, mark.name().as_ptr(), null_mut(), 0) };
-        self.on_folder(cgroup, |folder| get(folder) as c_int).is_ok()
+        getxattr(self.file(cgroup, ""), mark.name(), &mut [0; 1]).is_ok()
     }
 
     pub fn clear_mark(&self, cgroup: &[u8], mark: Mark) {
-        // SAFETY: the name is a C string.
-        let _ = self.on_folder(cgroup, |folder| unsafe {
-            libc::fremovexattr(folder, mark.name().as_ptr())
-        });
+        let _ = removexattr(self.file(cgroup, ""), mark.name());
     }
 
-    fn on_folder(&self, cgroup: &[u8], call: impl FnOnce(c_int) -> c_int) -> nix::Result<c_int> {
-        let folder = File::open(self.file(cgroup, "")).map_err(|_| Errno::ENOENT)?;
-        Errno::result(call(folder.as_raw_fd()))
+    /// Leaves a message, in place of the sender's earlier one on that topic. Returns whether that worked.
+    pub fn post(&self, cgroup: &[u8], topic: &str, sender: &str, message: &[u8]) -> bool {
+        setxattr(
+            self.file(cgroup, ""),
+            format!("{PREFIX}{topic}.{sender}"),
+            message,
+            XattrFlags::empty(),
+        )
+        .is_ok()
+    }
+
+    /// `None` if they cannot all be read.
+    pub fn messages(&self, cgroup: &[u8], topic: &str) -> Option<Vec<Vec<u8>>> {
+        let (folder, start, mut names) =
+            (self.file(cgroup, ""), format!("{PREFIX}{topic}."), vec![0; MAX_LIST_BYTES]);
+        let length = match listxattr(&folder, &mut names[..]) {
+            Err(Errno::NOTSUP | Errno::NOENT) => 0,
+            listed => listed.ok()?,
+        };
+        let read = |name: &[u8]| {
+            let mut value = [0; MAX_VALUE_BYTES];
+            getxattr(&folder, name, &mut value).ok().map(|length| value[..length].to_vec())
+        };
+        names[..length]
+            .split(|&byte| byte == 0)
+            .filter(|it| it.starts_with(start.as_bytes()))
+            .map(read)
+            .collect()
     }
 }

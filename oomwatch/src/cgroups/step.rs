@@ -1,9 +1,11 @@
 //! The cgroups that Slurm made for the step. Their names are never computed, only read.
 
-use super::{Hierarchy, ancestors, ends};
-use crate::attribution::CgroupId;
+use super::files::{ancestors, ends};
+use super::hierarchy::Hierarchy;
 use oomparse::cgroup::{Version, is_within};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::path::Path;
 
 /// A full job has a few MiB to spare now and then, which one huge page of slurmstepd's would take.
 /// So ample headroom is this much, or an eighth of a small limit.
@@ -16,28 +18,87 @@ pub enum Headroom {
     Exhausted,
     Scarce,
     Ample,
+    /// Ample, and also half of a small limit: the job does not fill that again in a moment.
+    Plenty,
 }
 
-#[derive(Debug)]
+/// One of the step's cgroups that have a counter, numbered in the order of their tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct CgroupId(pub usize);
+
+impl CgroupId {
+    /// The step, outside its tasks' cgroups.
+    pub const STEP: Self = Self(0);
+}
+
+/// A cgroup of the step, with the value of its `oom_kill` counter before any task ran in it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Counter {
+    pub cgroup: Vec<u8>,
+    pub start: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StepCgroups {
     pub hierarchy: Hierarchy,
     pub step: Vec<u8>,
     /// The first process's cgroup. Every limit of Slurm's is on it or above it.
     leaf: Vec<u8>,
+    first_job_limit_kb: Option<u64>,
+    /// It can be long, and the helper does not need it.
+    #[serde(skip)]
     ids: BTreeMap<Vec<u8>, CgroupId>,
 }
 
 impl StepCgroups {
-    pub fn new(hierarchy: Hierarchy, step: Vec<u8>, leaf: Vec<u8>) -> Self {
-        Self { hierarchy, ids: BTreeMap::from([(step.clone(), CgroupId::STEP)]), step, leaf }
+    pub fn new(
+        hierarchy: Hierarchy,
+        step: Vec<u8>,
+        leaf: Vec<u8>,
+        first_job_limit_kb: Option<u64>,
+    ) -> Self {
+        Self {
+            hierarchy,
+            ids: BTreeMap::from([(step.clone(), CgroupId::STEP)]),
+            step,
+            leaf,
+            first_job_limit_kb,
+        }
     }
 
     pub fn job(&self) -> &[u8] {
         ancestors(&self.step).nth(1).unwrap_or(&self.step)
     }
 
-    pub fn job_has_a_batch_step(&self) -> bool {
-        self.hierarchy.children(self.job()).iter().any(|name| name == b"step_batch")
+    /// The job's limit now and at the step's start, if it has been lowered.
+    pub fn lowered_limit_kb(&self) -> Option<(u64, u64)> {
+        let now = self.hierarchy.limit(self.job()).ok()?.kb()?;
+        Some((now, self.first_job_limit_kb.filter(|&first| now < first)?))
+    }
+
+    /// The cgroup of another of the job's steps, such as `batch`, if that runs on this node.
+    pub fn sibling(&self, step: &str) -> Option<Vec<u8>> {
+        Some([self.job(), b"/step_", step.as_bytes()].concat())
+            .filter(|it| self.hierarchy.file(it, "").exists())
+    }
+
+    /// The threads in the step, without slurmstepd's and those of the programs that it runs.
+    pub fn users_threads(&self, stepd_pid: u32) -> Vec<u32> {
+        if self.leaf != self.step {
+            return self.threads_in_tasks_of(&self.step);
+        }
+        let mut threads = self.hierarchy.threads(&self.step);
+        threads.retain(|thread| !Path::new(&format!("/proc/{stepd_pid}/task/{thread}")).exists());
+        threads
+    }
+
+    /// The same for any step whose tasks have cgroups below it.
+    pub fn threads_in_tasks_of(&self, step: &[u8]) -> Vec<u32> {
+        let names = match self.hierarchy.version {
+            Version::V1 => self.hierarchy.children(step),
+            Version::V2 => vec![b"user".into()],
+        };
+        names.iter().flat_map(|name| self.hierarchy.threads(&[step, b"/", name].concat())).collect()
     }
 
     pub fn job_has_srun_steps(&self) -> bool {
@@ -65,9 +126,9 @@ impl StepCgroups {
     }
 
     /// Gives a task's cgroup the next id, unless it has one.
-    pub fn add(&mut self, cgroup: &[u8]) -> CgroupId {
+    pub fn add_task(&mut self, cgroup: &[u8]) {
         let next = CgroupId(self.ids.len());
-        *self.ids.entry(cgroup.to_vec()).or_insert(next)
+        self.ids.entry(cgroup.to_vec()).or_insert(next);
     }
 
     /// The id of a cgroup, or of its nearest ancestor that has one. `None` outside the step.
@@ -109,9 +170,10 @@ impl StepCgroups {
     fn headroom_in(&self, cgroup: &[u8]) -> Headroom {
         let limit = self.hierarchy.limit(cgroup).ok().and_then(|limit| limit.kb());
         let (Some(limit), Ok(usage)) = (limit, self.hierarchy.usage_kb(cgroup)) else {
-            return Headroom::Ample;
+            return Headroom::Plenty;
         };
         match limit.saturating_sub(usage) {
+            spare if spare >= AMPLE_KB.min(limit / 2) => Headroom::Plenty,
             spare if spare >= AMPLE_KB.min(limit / 8) => Headroom::Ample,
             SCARCE_KB.. => Headroom::Scarce,
             _ => Headroom::Exhausted,

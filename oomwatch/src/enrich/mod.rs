@@ -1,69 +1,20 @@
-//! Builds a victim: from a source's details, the attribution's verdict, and what Slurm, the job's
-//! cgroups and the sampler know.
+//! Builds a victim: from a source's details, the attribution's verdict, and what Slurm and the job's cgroups know.
 
 mod request;
-mod samples;
 
 use crate::attribution::{Kill, Proof, Relation};
-use crate::cgroups::StepCgroups;
+use crate::cgroups::{HostMemory, StepCgroups};
 use crate::context::Context;
-use crate::sampler::Gauge;
-use crate::stop::Stop;
-use nix::sys::sysinfo::sysinfo;
-use oomparse::{Name, OomKilled, Printable, SlurmPath};
-use oomreport::{Cause, Facts, Record, Role, Source, Timestamp, Victim};
+use crate::sources::details::Details;
+use jiff::Timestamp;
+use oomparse::{Printable, SlurmPath};
+use oomreport::{Cause, Facts, Memory, Role, Victim};
 use std::cell::OnceCell;
 use std::path::Path;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 /// For so long after a kill, the cgroup's shared memory stands for what it was at the kill.
 const JUST_AFTER: Duration = Duration::from_secs(2);
-
-/// What one source says of a victim.
-#[derive(Clone, Debug)]
-pub struct Details {
-    victim: Box<Victim>,
-    pub killed_at: Instant,
-    /// Where `/proc` showed the victim of a bare line.
-    pub observed_cgroup: Option<Vec<u8>>,
-}
-
-impl Details {
-    fn new(victim: Victim, killed_at: Instant) -> Self {
-        Self { victim: Box::new(victim), killed_at, observed_cgroup: None }
-    }
-
-    pub fn from_log(kill: &oomparse::Kill<'_>, killed_at: Instant) -> Self {
-        Self::new(Victim::from_kill(kill), killed_at)
-    }
-
-    pub fn from_list(line: &OomKilled<'_>) -> Self {
-        let mut record = Record::default();
-        record.source = Source::OomKilled;
-        record.pid = Some(line.pid);
-        record.comm = (!line.name.is_empty()).then(|| Name::new(line.name).to_string());
-        record.total_vm_kb = Some(line.total_vm_kb).filter(|&kb| kb > 0);
-        record.rss_kb = Some(line.rss_kb).filter(|&kb| kb > 0);
-        Self::new(record.into(), Instant::now())
-    }
-
-    fn from_counter(seen_at: Instant, may_be_group: bool) -> Self {
-        let mut victim = Victim::default();
-        victim.record.source = Source::Counters;
-        victim.facts.uncounted = may_be_group;
-        Self::new(victim, seen_at)
-    }
-
-    /// Keeps only what the victim's own line says.
-    pub fn drop_report(&mut self) {
-        let Victim { record, facts, .. } = &mut *self.victim;
-        record.limit_kb = None;
-        *facts = Facts::default();
-        if matches!(record.cause, Cause::JobLimit | Cause::StepLimit) {
-            record.cause = Cause::CgroupLimit;
-        }
-    }
-}
 
 /// Lives for one scan, so that a storm's victims share its reads.
 pub struct Enricher<'a> {
@@ -72,6 +23,8 @@ pub struct Enricher<'a> {
     only_limit: OnceCell<Option<(&'a [u8], u64)>>,
     array_element: OnceCell<Option<(u32, u32)>>,
     dies_as_a_whole: OnceCell<bool>,
+    allocated_kb: OnceCell<Option<u64>>,
+    node_kb: OnceCell<Option<u64>>,
 }
 
 impl<'a> Enricher<'a> {
@@ -82,10 +35,13 @@ impl<'a> Enricher<'a> {
             only_limit: OnceCell::new(),
             array_element: OnceCell::new(),
             dies_as_a_whole: OnceCell::new(),
+            allocated_kb: OnceCell::new(),
+            node_kb: OnceCell::new(),
         }
     }
 
-    pub fn victim(&self, kill: Kill<Details>) -> Victim {
+    /// With the time of its kill.
+    pub(crate) fn victim(&self, kill: Kill<Details>) -> (Victim, Instant) {
         let details = kill.details.unwrap_or_else(|| match kill.proof {
             Proof::CounterAlone { seen_at, may_be_group } => {
                 Details::from_counter(seen_at, may_be_group)
@@ -107,37 +63,34 @@ impl<'a> Enricher<'a> {
         }
         let dies_as_a_whole = || self.cgroups.is_some_and(StepCgroups::dies_as_a_whole);
         victim.facts.ends_step =
-            Stop::is_wanted(self.context) || *self.dies_as_a_whole.get_or_init(dies_as_a_whole);
-        // The list gives no time of death, so its victims cannot be placed among the samples.
-        if let Some(sampler) = &self.context.sampler
-            && victim.record.source != Source::OomKilled
-        {
-            samples::add(&mut victim, sampler, details.killed_at);
-        }
+            self.context.stops() || *self.dies_as_a_whole.get_or_init(dies_as_a_whole);
+        victim.facts.may_hang =
+            !self.context.running_tasks.is_empty() && !self.context.request.is_interactive;
         victim.update_suggestion();
-        victim
+        (victim, details.killed_at)
     }
 
-    /// What a report would say if the gauge's lowest limit caused a kill now.
-    pub fn forecast(&self, gauge: &Gauge) -> Victim {
+    /// What a report would say if this limit of this cgroup caused a kill now.
+    pub fn forecast(&self, cgroup: &[u8], limit_kb: Option<u64>) -> Victim {
         let mut victim = Victim::default();
         victim.record.time = timestamp(Instant::now());
-        victim.record.limit_kb = gauge.reading.and_then(|reading| reading.lowest_limit_kb());
-        victim.record.cause = match Cause::of_limit(&gauge.cgroup) {
+        victim.record.limit_kb = limit_kb;
+        victim.record.cause = match Cause::of_limit(cgroup) {
             Cause::JobLimit => Cause::JobLimit,
             _ => Cause::StepLimit,
         };
         self.add_step(&mut victim);
         self.add_limits(&mut victim);
-        if let Some(sampler) = &self.context.sampler {
-            samples::add_reservations(&mut victim, sampler);
-        }
         victim
     }
 
     fn add_step(&self, victim: &mut Victim) {
-        let Context { step, request, site, .. } = self.context;
-        request::add(victim, step, request, site);
+        let Context { step, request, .. } = self.context;
+        request::add(
+            victim,
+            self.context,
+            *self.allocated_kb.get_or_init(|| self.context.allocated_kb()),
+        );
         let Victim { record, facts, .. } = victim;
         record.node = Some(step.node.clone());
         record.job = Some(step.job);
@@ -148,13 +101,14 @@ impl<'a> Enricher<'a> {
         (record.array_job, record.array_task) = element.unzip();
         record.sluid =
             self.cgroups.and_then(|it| SlurmPath::parse(&it.step)?.sluid).map(String::from);
-        facts.node_kb = sysinfo().ok().map(|node| node.ram_total() / 1024).or(facts.node_kb);
+        let node_kb = self.node_kb.get_or_init(|| HostMemory::read().map(|it| it.total_kb));
+        facts.node_kb = node_kb.or(facts.node_kb);
     }
 
     fn add_limits(&self, Victim { record, facts, .. }: &mut Victim) {
         if record.cause == Cause::CgroupLimit {
             // Such a cgroup can hold other people's jobs.
-            facts.usage_kb = None;
+            facts.memory = Memory::default();
             facts.consumers.clear();
             facts.processes.clear();
             if facts.limit_cgroup.is_none()
@@ -171,7 +125,7 @@ impl<'a> Enricher<'a> {
             facts.job_limit_kb = hierarchy.limit(job).ok().and_then(|limit| limit.kb());
         }
         if record.cause == Cause::Node {
-            facts.job_held_kb = hierarchy.held_kb(job).ok();
+            facts.job_held_kb = hierarchy.memory(job).ok().map(|memory| memory.held_kb());
             facts.job_peak_kb = hierarchy.peak_kb(job).ok();
         }
     }
@@ -194,21 +148,21 @@ impl<'a> Enricher<'a> {
     /// A lower one proves nothing: other shared memory goes with the victim.
     fn refresh_stale_shmem(&self, facts: &mut Facts) {
         let (Some(cgroups), Some(limited)) = (self.cgroups, &facts.limit_cgroup) else { return };
-        if facts.usage_kb.is_some()
-            && facts.has_stale_stats()
+        let memory = &mut facts.memory;
+        if memory.usage_kb.is_some()
+            && memory.has_stale_stats()
             && let Some(limited) = cgroups.own_path_of(limited.as_bytes())
             && let Ok(fresh) = cgroups.hierarchy.fresh_shmem_kb(limited)
-            && Some(fresh) > facts.shmem_kb
+            && Some(fresh) > memory.shmem_kb
         {
-            let stale = facts.shmem_kb.replace(fresh).unwrap_or(0);
-            facts.file_kb = facts.file_kb.map(|kb| kb.saturating_sub(stale) + fresh);
+            let stale = memory.shmem_kb.replace(fresh).unwrap_or(0);
+            memory.file_kb = memory.file_kb.map(|kb| kb.saturating_sub(stale) + fresh);
         }
     }
 }
 
 fn timestamp(instant: Instant) -> Option<Timestamp> {
-    let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).ok()?;
-    Timestamp::from_unix_us(since_1970.checked_sub(instant.elapsed())?.as_micros().try_into().ok()?)
+    Timestamp::now().checked_sub(instant.elapsed()).ok()
 }
 
 fn role(relation: Relation, pid: Option<u32>) -> Option<Role> {

@@ -1,20 +1,28 @@
 //! Adds to a victim what its job asked for, and what it may ask for.
 
 use crate::cgroups::{Mark, StepCgroups};
+use crate::config::{Site, TRIAL_JOB_NAME};
+use crate::context::Context;
 use crate::request::{Array, Request};
-use crate::site::Site;
 use crate::step::Step;
 use oomreport::{MemoryOption, Victim};
 
-pub fn add(Victim { record, facts, .. }: &mut Victim, step: &Step, request: &Request, site: &Site) {
-    facts.option = request.option;
+pub fn add(Victim { record, facts }: &mut Victim, context: &Context, allocated_kb: Option<u64>) {
+    let Context { step, request, site, .. } = context;
+    facts.lowered_from_kb = step.allocated_kb.filter(|&kb| Some(kb) != allocated_kb);
+    // Slurm lowers a running job by its memory per node, whatever option it had.
+    let lowered =
+        facts.lowered_from_kb.and(allocated_kb).map(|kb| MemoryOption::PerNode(kb / 1024));
+    facts.option = lowered.or(request.option);
+    facts.is_trial = request.job_name.as_deref() == Some(TRIAL_JOB_NAME);
     facts.option_is_unsure = request.option_is_unsure || may_have_been_divided(step, request, site);
     facts.component = request.component;
+    facts.restarts = request.restarts.filter(|&count| count > 0);
     facts.has_gpus = request.has_gpus;
-    facts.allocated_kb = step.allocated_kb;
+    facts.allocated_kb = allocated_kb;
     facts.ceiling_kb = site.ceiling_kb();
     facts.help = site.help.clone();
-    let now = record.time.and_then(|time| u64::try_from(time.unix_us() / 1_000_000).ok());
+    let now = record.time.and_then(|time| u64::try_from(time.as_second()).ok());
     facts.time_left_s = request.end_time.zip(now).and_then(|(end, now)| end.checked_sub(now));
 }
 
@@ -24,7 +32,7 @@ fn may_have_been_divided(step: &Step, request: &Request, site: &Site) -> bool {
     let Some(MemoryOption::PerCpu(mb)) = request.option else { return false };
     let kb = mb.saturating_mul(1024);
     let has_several_cpus = step.allocated_kb.is_none_or(|all| all / 2 >= kb);
-    has_several_cpus && site.allowance.per_cpu_kb.is_some_and(|most| kb > most / 2)
+    has_several_cpus && site.allowed_per_cpu_kb.is_some_and(|most| kb > most / 2)
 }
 
 /// The array's id and the job's index. Only the batch step knows whether the job inherited them.
@@ -36,7 +44,7 @@ pub fn array_element(
     let Array::Element { job, task } = request.array else { return None };
     let is_doubtful = |cgroups: &StepCgroups| {
         cgroups.hierarchy.has_mark(cgroups.job(), Mark::NoArrayElement)
-            || !cgroups.job_has_a_batch_step()
+            || cgroups.sibling("batch").is_none()
     };
     (step.is_batch() || !cgroups.is_some_and(is_doubtful)).then_some((job, task))
 }

@@ -1,11 +1,12 @@
-//! One end of the socket pair between the hooks and the monitor. No call on it blocks.
+//! One end of the socket pair between two of our processes. No call on it blocks.
 
-use super::Wire;
 use nix::errno::Errno;
 use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg,
     sendmsg, socketpair,
 };
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
@@ -31,17 +32,21 @@ impl Channel {
     }
 
     /// Fails with `EAGAIN` while the other end has too much to read.
-    pub fn send(&self, message: &impl Wire, descriptors: &[BorrowedFd<'_>]) -> nix::Result<()> {
+    pub fn send(
+        &self,
+        message: &impl Serialize,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> nix::Result<()> {
         let raw: Vec<_> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
         let rights = [ControlMessage::ScmRights(&raw)];
         let control = if raw.is_empty() { &[][..] } else { &rights };
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-        let bytes = message.encode();
+        let bytes = postcard::to_allocvec(message).map_err(|_| Errno::EINVAL)?;
         sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&bytes)], control, flags, None).map(drop)
     }
 
     /// `buffer` must hold the longest message.
-    pub fn receive<T: Wire>(&self, buffer: &mut [u8]) -> Received<T> {
+    pub fn receive<T: DeserializeOwned>(&self, buffer: &mut [u8]) -> Received<T> {
         loop {
             return match self.read(buffer) {
                 // A reset says that the other end left something unread. Its own messages follow.
@@ -49,9 +54,9 @@ impl Channel {
                 Err(Errno::EAGAIN) => Received::Nothing,
                 Ok((0, _)) => Received::Closed,
                 Err(_) => Received::Garbled,
-                Ok((length, descriptors)) => match T::decode(&buffer[..length]) {
-                    Some(message) => Received::Message(message, descriptors),
-                    None => Received::Garbled,
+                Ok((length, descriptors)) => match postcard::take_from_bytes(&buffer[..length]) {
+                    Ok((message, [])) => Received::Message(message, descriptors),
+                    _ => Received::Garbled,
                 },
             };
         }

@@ -1,25 +1,48 @@
-//! What the hooks and the monitor say to each other.
+//! What the hooks, the monitor and the helper say to each other.
 
 mod channel;
 mod doorbell;
-mod wire;
 
 pub use channel::{Channel, Received};
 pub use doorbell::Doorbell;
-pub use wire::Wire;
-pub(crate) use wire::{wire_enum, wire_struct};
 
-use crate::log;
-use crate::step::{Event, Step};
+use crate::context::{Context, Event};
+use crate::handoff::Handoff;
+use crate::log::{self, LogEntry};
+use crate::scanner::Reason;
+use crate::step::Step;
+use serde::{Deserialize, Serialize};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
 
 /// A monitor serves only a plugin that passes it this same text.
 /// Raise the last number with every change to a message or to the checkpoint.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol6");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol7");
 
-/// The monitor's file, which the plugin looks for beside its own.
-pub const MONITOR_NAME: &str = "oom-detect-monitor";
+/// What the monitor's program is to do, as its first argument.
+pub mod role {
+    /// Leave the job's cgroups, and start the next there.
+    pub const LAUNCH_MONITOR: &str = "launch";
+    pub const MONITOR: &str = "watch";
+    pub const LAUNCH_HELPER: &str = "launch-helper";
+    pub const HELPER: &str = "help";
+}
 
-#[derive(Debug)]
+/// Starts that program in a process group of its own. The step's id is only there for `ps`.
+pub fn start(program: &Path, role: &str, step: &Step, channel: OwnedFd) -> io::Result<Child> {
+    Command::new(program)
+        .args([role, VERSION, &format!("{}.{}", step.job, step.name)])
+        .stdin(channel)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn()
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub enum ToMonitor {
     /// The first message. It carries the descriptors of the checkpoint, the doorbell and the kernel's log.
     Start {
@@ -28,43 +51,69 @@ pub enum ToMonitor {
         slurm_version: u32,
     },
     /// Carries the user's stderr.
-    Stderr {},
-    Event {
-        event: Event,
-    },
+    Stderr,
+    Event(Event),
     /// A hook waits until this is answered. Answering one answers all before it.
     Sync {
         number: u64,
         kind: SyncKind,
     },
+    /// Carries the helper's end of its channel. From the monitor, its start costs the job no memory.
+    StartHelper,
 }
-wire_enum!(ToMonitor {
-    0 => Start { arguments, step, slurm_version },
-    1 => Stderr {},
-    2 => Event { event },
-    3 => Sync { number, kind }
-});
 
 /// What a sync request asks for. Each kind includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SyncKind {
+    /// Be ready to stop the step, since its tasks are about to run.
+    Launch,
     /// One scan of every source.
     Scan,
     /// Everything decided and written, since the user's stderr is about to close.
     Flush,
     /// The sinks closed, since the step is over.
-    Stop,
+    Exit,
 }
-wire_enum!(SyncKind { 0 => Scan {}, 1 => Flush {}, 2 => Stop {} });
 
-#[derive(Debug)]
-pub enum FromMonitor {
+impl From<SyncKind> for Reason {
+    fn from(kind: SyncKind) -> Self {
+        if kind <= SyncKind::Scan { Self::TaskExit } else { Self::Routine }
+    }
+}
+
+/// From the monitor or the helper.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToHook {
     /// Its form never changes, so that a monitor of another version can say so.
-    Log {
-        entry: log::Entry,
-    },
+    Log(LogEntry),
     Synced {
         number: u64,
+        handoff: Option<Handoff>,
     },
+    /// From the helper: the step may end.
+    Release,
 }
-wire_enum!(FromMonitor { 0 => Log { entry }, 1 => Synced { number } });
+
+/// The helper's one message.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub duty: Duty,
+    pub context: Context,
+    pub handoff: Option<Handoff>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Duty {
+    /// Ends the step on its other nodes.
+    StopStep,
+    /// Gets an `srun` step's handoff to the batch step. After a kill it also ends the script.
+    TellBatchStep,
+    /// Decides whether the job runs again. The script has ended with this wait status.
+    /// The message carries the step's stderr, and the channel with the script's own descriptors.
+    Retry { script_status: i32 },
+}
+
+/// Sends what waits for slurmd's log. Returns false if some is left: the socket fills up while no hook reads it.
+pub fn relay_log(channel: &Channel) -> bool {
+    log::deliver(|entry| channel.send(&ToHook::Log(entry.clone()), &[]).is_ok())
+}

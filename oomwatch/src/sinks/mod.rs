@@ -1,43 +1,43 @@
-//! Where reports go. Victims are first queued, and then sent. No sink can hold up another.
+//! Where victims go. They are first added, and sent later. No sink can hold up another.
 
-mod devices;
+mod line_queue;
+mod narration;
 mod record;
 mod record_file;
 mod syslog;
-mod user;
 
-pub use devices::Devices;
+pub use line_queue::LineQueue;
+pub use narration::Narration;
 pub use record::Recorder;
-pub use user::UserReport;
 
 use crate::config::Config;
-use crate::protocol::wire_struct;
+use crate::context::Context;
+use crate::handoff::StepHandoff;
+use crate::scanner::Found;
 use crate::step::Step;
-use oomreport::Victim;
+use oomreport::{Line, Narrator, Victim};
+use serde::{Deserialize, Serialize};
 use std::time::Instant;
 use syslog::Syslog;
 
 /// What the sinks have been given, for others to go on from.
-#[derive(Debug, Default)]
-pub struct Progress {
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct SinkProgress {
     victims: u64,
-    user: user::Progress,
+    narrator: Narrator,
     unwritten_records: record::Batch,
+    handoff: StepHandoff,
 }
-wire_struct!(Progress { victims, user, unwritten_records });
 
 #[derive(Debug)]
 pub struct Sinks {
     max_reports: u64,
     victims: u64,
-    has_user: bool,
-    /// Its lines are for the owner to write, who alone knows how and when.
-    pub user: UserReport,
+    pub narration: Narration,
     syslog: Option<Syslog>,
     /// Its writes are for the owner to start, since they take a thread.
     pub recorder: Option<Recorder>,
-    /// Only an owner that can keep a socket open sets this.
-    pub devices: Option<Devices>,
+    pub handoff: StepHandoff,
 }
 
 impl Sinks {
@@ -45,89 +45,111 @@ impl Sinks {
         Self {
             max_reports: config.max_reports,
             victims: 0,
-            has_user: !step.is_extern(),
-            user: UserReport::new(&step.node),
+            narration: Narration::new(&step.node),
             syslog: config.do_syslog.then(|| Syslog::new(step)),
             recorder: config.record.clone().map(Recorder::new),
-            devices: None,
+            handoff: StepHandoff::default(),
         }
     }
 
-    pub(crate) fn add_victim(&mut self, victim: &Victim) {
-        self.victims += 1;
-        let is_first = self.victims == 1;
-        let is_in_full = self.victims <= self.max_reports;
-        if self.has_user {
-            self.user.add_victim(victim, self.victims - 1, is_in_full);
+    /// Returns the user's lines. The owner writes them, since it alone knows how and when.
+    pub fn add(&mut self, found: &[Found], context: &Context) -> Vec<Line> {
+        let (had_victims, mut lines) = (self.has_victims(), Vec::new());
+        for found in found {
+            match found {
+                Found::Victim { victim, .. } => lines.extend(self.add_victim(victim, context)),
+                Found::Spread(shares) if self.victims < self.max_reports => {
+                    lines.extend(self.narration.tell_spread(shares))
+                }
+                Found::Spread(_) => {}
+            }
         }
+        if !had_victims && self.has_victims() {
+            lines.extend(stop_line(context));
+        }
+        lines
+    }
+
+    fn add_victim(&mut self, victim: &Victim, context: &Context) -> Vec<Line> {
+        self.victims += 1;
+        let is_in_full = self.victims <= self.max_reports;
         if let Some(syslog) = &mut self.syslog {
-            if is_first {
+            if self.victims == 1 {
                 syslog.add_alert();
             }
             if is_in_full {
                 syslog.add_victim(&victim.record);
             }
         }
-        if let Some(devices) = self.devices.as_mut().filter(|_| is_first) {
-            devices.follow(victim);
-        }
         if let Some(recorder) = &mut self.recorder {
-            recorder.add(victim);
+            recorder.add(
+                |out| victim.write_json(out),
+                |out| victim.without_commands().record.write_json(out),
+            );
         }
+        self.handoff.add_victim(victim);
+        if context.step.is_extern() {
+            return Vec::new();
+        }
+        self.narration.tell(victim, self.victims - 1, is_in_full)
     }
 
     pub fn has_victims(&self) -> bool {
         self.victims > 0
     }
 
-    pub(crate) fn add_spread(&mut self, shares: &[(u32, u64)]) {
-        if self.has_user && self.victims < self.max_reports {
-            self.user.add_spread(shares);
-        }
-    }
-
-    /// Sends to syslog, and adds to the user's lines what has become due.
-    pub fn send(&mut self) {
+    /// Sends to syslog, and leaves the handoff.
+    pub fn send(&mut self, context: &Context) {
         if let Some(syslog) = &mut self.syslog {
             syslog.send();
         }
-        if let Some(line) = self.devices.as_mut().and_then(Devices::advance) {
-            self.user.add_line(line);
-        }
-        self.user.sum_up_if_due();
+        self.handoff.leave(context);
     }
 
     /// When `send` has more to do.
     pub fn deadline(&self) -> Option<Instant> {
-        let deadlines = [
-            self.user.deadline(),
-            self.syslog.as_ref().and_then(Syslog::deadline),
-            self.devices.as_ref().and_then(Devices::deadline),
-        ];
-        deadlines.into_iter().flatten().min()
+        self.syslog.as_ref().and_then(Syslog::deadline)
     }
 
-    /// Logs what has not arrived. `lines_in_flight` were taken from the user's, and not written.
-    pub fn close(&mut self, lines_in_flight: usize) {
-        if let Some(syslog) = self.syslog.take() {
-            syslog.close();
+    /// Logs what has not arrived.
+    pub fn close(&mut self) {
+        self.syslog.take().into_iter().for_each(Syslog::close);
+        self.recorder.take().into_iter().for_each(Recorder::close);
+    }
+
+    pub fn progress(&self) -> SinkProgress {
+        SinkProgress {
+            victims: self.victims,
+            narrator: self.narration.narrator.clone(),
+            unwritten_records: self.recorder.as_ref().map(Recorder::unwritten).unwrap_or_default(),
+            handoff: self.handoff.clone(),
         }
-        if let Some(recorder) = self.recorder.take() {
-            recorder.close();
-        }
-        self.user.close(lines_in_flight);
     }
 
-    pub(crate) fn progress(&self) -> Progress {
-        let unwritten_records = self.recorder.as_ref().map(Recorder::unwritten).unwrap_or_default();
-        Progress { victims: self.victims, user: self.user.progress(), unwritten_records }
-    }
-
-    pub(crate) fn resume(&mut self, progress: Progress) {
-        self.victims = progress.victims;
-        self.user.resume(progress.user);
+    pub fn resume(&mut self, progress: SinkProgress) {
+        (self.victims, self.narration.narrator, self.handoff) =
+            (progress.victims, progress.narrator, progress.handoff);
         if let Some(recorder) = &mut self.recorder {
             recorder.resume(progress.victims, progress.unwritten_records);
         }
     }
+}
+
+/// `None` unless something is left to stop.
+fn stop_line(context: &Context) -> Option<Line> {
+    let Context { step, request, running_tasks, .. } = context;
+    let has_more = !running_tasks.is_empty()
+        || request.has_other_nodes
+        || (step.is_srun() && context.holds_the_script());
+    let reason = match (request.options.action, request.options.retries) {
+        (Some(_), 0) => "--oom-action=stop",
+        (_, 1..) => "--oom-retry",
+        (None, 0) => "this site's default. --oom-action=continue lets it go on",
+    };
+    let what = if step.is_batch() || context.holds_the_script() { "job" } else { "step" };
+    (context.stops() && has_more).then(|| {
+        Line::note(format!(
+            "The {what} is stopped now, because of {reason}. Its processes get SIGKILL, so no trap or cleanup runs."
+        ))
+    })
 }

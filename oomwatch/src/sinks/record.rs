@@ -2,9 +2,9 @@
 
 use super::record_file;
 use crate::log;
-use crate::protocol::wire_struct;
 use crate::threads::{WithoutThread, Worker};
-use oomreport::Victim;
+use serde::{Deserialize, Serialize};
+
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
@@ -18,15 +18,14 @@ const MAX_SALVAGED: usize = 8;
 const MAX_CHECKPOINT_BYTES: usize = 64 << 10;
 
 /// Records that are written together.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Batch {
-    lines: String,
+    lines: Vec<u8>,
     /// The first of them as slurmd's log may have them: with no command, and short.
-    salvage: String,
+    salvage: Vec<u8>,
     /// A monitor that was killed may have written some of them.
     may_be_written: bool,
 }
-wire_struct!(Batch { lines, salvage, may_be_written });
 
 #[derive(Debug)]
 pub struct Recorder {
@@ -41,21 +40,26 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub(super) fn new(path: PathBuf) -> Self {
+    pub fn new(path: PathBuf) -> Self {
         let worker = Worker::new("oom-record");
         let (waiting, in_flight) = Default::default();
         Self { path, count: 0, waiting, in_flight, worker, lost: 0, salvaged: 0 }
     }
 
-    pub(super) fn add(&mut self, victim: &Victim) {
+    /// `write` appends a line, and `write_public` the same without command lines.
+    pub fn add(
+        &mut self,
+        write: impl FnOnce(&mut Vec<u8>),
+        write_public: impl FnOnce(&mut Vec<u8>),
+    ) {
         self.count += 1;
         if self.count == MAX_RECORDS + 1 {
             log::info(&format!("this step has had {MAX_RECORDS} kills; no more are recorded"));
         }
         if self.count <= MAX_RECORDS && self.waiting.lines.len() < MAX_WAITING_BYTES {
-            victim.write_json(&mut self.waiting.lines);
-            if self.waiting.salvage.lines().count() < MAX_SALVAGED - self.salvaged {
-                victim.without_commands().record.write_json(&mut self.waiting.salvage);
+            write(&mut self.waiting.lines);
+            if lines(&self.waiting.salvage).count() < MAX_SALVAGED - self.salvaged {
+                write_public(&mut self.waiting.salvage);
             }
         } else {
             self.lost += 1;
@@ -96,13 +100,13 @@ impl Recorder {
     pub(super) fn unwritten(&self) -> Batch {
         let mut unwritten = Batch { may_be_written: true, ..Batch::default() };
         for batch in [&self.in_flight, &self.waiting] {
-            for line in batch.lines.split_inclusive('\n') {
+            for line in lines(&batch.lines) {
                 if unwritten.lines.len() >= MAX_CHECKPOINT_BYTES {
                     break;
                 }
-                unwritten.lines += line;
+                unwritten.lines.extend(line);
             }
-            unwritten.salvage += &batch.salvage;
+            unwritten.salvage.extend(&batch.salvage);
         }
         unwritten
     }
@@ -115,15 +119,16 @@ impl Recorder {
     }
 
     fn salvage(&mut self, batch: &Batch, reason: &str) {
-        self.lost += batch.lines.lines().count();
-        for line in batch.salvage.lines().take(MAX_SALVAGED - self.salvaged) {
+        self.lost += lines(&batch.lines).count();
+        for line in lines(&batch.salvage).take(MAX_SALVAGED - self.salvaged) {
+            let line = String::from_utf8_lossy(line.trim_ascii_end());
             self.salvaged += 1;
             log::info(&format!("cannot append to {}: {reason}: {line}", self.path.display()));
         }
     }
 
     /// A write that is still going on is left behind.
-    pub(super) fn close(mut self) {
+    pub fn close(mut self) {
         self.collect();
         if self.worker.is_busy() {
             log::info(&format!("{} does not answer; records may be lost", self.path.display()));
@@ -140,6 +145,10 @@ impl Recorder {
     }
 }
 
+fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split_inclusive(|&byte| byte == b'\n')
+}
+
 fn write(path: &Path, batch: &Batch) -> std::io::Result<()> {
-    record_file::append(path, batch.lines.as_bytes(), batch.may_be_written)
+    record_file::append(path, &batch.lines, batch.may_be_written)
 }

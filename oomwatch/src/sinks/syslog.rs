@@ -2,16 +2,16 @@
 
 use crate::log;
 use crate::step::Step;
-use oomreport::{Record, Timestamp};
+use jiff::Timestamp;
+use oomreport::Record;
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::os::unix::net::UnixDatagram;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 use syslog::{Facility, LogFormat, Logger, LoggerBackend, Severity};
 
 const SOCKET: &str = "/dev/log";
-const MONTHS: [&str; 12] =
-    ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+
 const MAX_WAITING: usize = 1024;
 /// A daemon that is full or absent is tried again after pauses that double. A node can have none at
 /// all, so after the longest, only the next kill and the step's end try again.
@@ -95,13 +95,11 @@ fn deliver(tag: &str, pid: u32, text: &str) -> io::Result<()> {
     let socket = UnixDatagram::unbound()?;
     socket.set_nonblocking(true)?;
     socket.connect(SOCKET)?;
-    let since_1970 = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let time = since_1970.as_micros().try_into().ok().and_then(Timestamp::from_unix_us);
-    let header = Header { time: time.ok_or(io::ErrorKind::InvalidData)?, tag, pid };
+    let header = Header { time: Timestamp::now(), tag, pid };
     Logger::new(LoggerBackend::Unix(socket), header).warning(text).map_err(io::Error::other)
 }
 
-/// RFC 3164. The crate's own formatter would add 60 KiB to every slurmstepd, to parse its time format.
+/// RFC 3164. The crate's own formatter would link a second library for dates into slurmstepd.
 struct Header<'a> {
     time: Timestamp,
     tag: &'a str,
@@ -112,10 +110,8 @@ impl LogFormat<&str> for Header<'_> {
     fn format<W: Write>(&self, out: &mut W, severity: Severity, text: &str) -> syslog::Result<()> {
         let Self { time, tag, pid } = self;
         let priority = Facility::LOG_USER as u8 | severity as u8;
-        let time = time.to_string();
-        let (month, day, clock) = (&time[5..7], &time[8..10], &time[11..19]);
-        let month = MONTHS[month.parse::<usize>().unwrap_or(1) - 1];
-        let message = format!("<{priority}>{month} {day} {clock} {tag}[{pid}]: {text}");
+        let message =
+            format!("<{priority}>{} {tag}[{pid}]: {text}", time.strftime("%b %d %H:%M:%S"));
         out.write_all(message.as_bytes()).map_err(syslog::Error::Write)
     }
 }
@@ -126,7 +122,7 @@ mod tests {
 
     #[test]
     fn the_header_has_the_priority_the_time_and_the_tag() {
-        let time = Timestamp::from_unix_us(1_796_202_245_000_000).unwrap();
+        let time = Timestamp::from_second(1_796_202_245).unwrap();
         let mut message = Vec::new();
         Header { time, tag: "slurmd", pid: 7 }.warning(&mut message, "text").unwrap();
         assert_eq!(String::from_utf8(message).unwrap(), "<12>Dec 02 09:04:05 slurmd[7]: text");

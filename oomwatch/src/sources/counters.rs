@@ -1,12 +1,10 @@
 //! The step's `oom_kill` counters, which say where how many died, and nothing else.
 
 use crate::attribution::{CgroupId, CounterReadings};
-use crate::cgroups::{Hierarchy, ReadError};
-use crate::step::Counter;
+use crate::cgroups::{Counter, Hierarchy, ReadError};
 use oomparse::cgroup::Version;
-use std::os::unix::ffi::OsStrExt;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Counters {
     hierarchy: Hierarchy,
     /// By cgroup id, as are their latest readings.
@@ -66,6 +64,13 @@ impl Counters {
         self.latest()
     }
 
+    /// How many kills the step has had, as far as its counters can be read.
+    pub fn total(&mut self) -> u64 {
+        let rises = self.read().rises;
+        let (step, tasks) = (rises[0].unwrap_or(0), rises[1..].iter().flatten().sum());
+        if self.hierarchy.version == Version::V2 { step.max(tasks) } else { step + tasks }
+    }
+
     /// What the last `read` found.
     pub fn latest(&self) -> CounterReadings {
         CounterReadings {
@@ -89,12 +94,8 @@ impl Counters {
     /// v1 does not add up descendants, and the extern step has some that no hook is told of.
     fn kills_in_children(&self) -> u64 {
         let step = &self.counters[0].cgroup[..];
-        let entries = std::fs::read_dir(self.hierarchy.file(step, "")).into_iter().flatten();
-        entries
-            .flatten()
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-            .map(|entry| [step, b"/", entry.file_name().as_bytes()].concat())
-            .filter_map(|child| self.hierarchy.kills(&child).ok())
-            .sum()
+        let children =
+            self.hierarchy.children(step).into_iter().map(|name| [step, b"/", &name].concat());
+        children.filter_map(|child| self.hierarchy.kills(&child).ok()).sum()
     }
 }

@@ -1,7 +1,7 @@
 //! The kernel's log, which the whole node shares.
 
 use super::clock::{LogClock, Now};
-use crate::enrich::Details;
+use super::details::Details;
 use oomparse::{Assembler, Kill, KmsgRecord, Message, Stamp};
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
@@ -10,7 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::time::{Duration, Instant};
 
 /// The kernel refuses a read that cannot take a whole record.
-const RECORD_BYTES: usize = 8192;
+pub const RECORD_BYTES: usize = 8192;
 /// Only a victim's own row is looked up, and it is among the largest.
 const TABLE_ROWS: usize = 512;
 const LONGEST_START: Duration = Duration::from_secs(10);
@@ -61,7 +61,7 @@ pub enum Interest<'a> {
 
 /// A `Killed process` line with its report, copied out of the parser's buffers.
 #[derive(Debug)]
-pub(crate) struct Entry {
+pub(crate) struct LoggedVictim {
     pub pid: u32,
     pub tgid: Option<u32>,
     pub uid: Option<u32>,
@@ -76,7 +76,7 @@ pub(crate) struct Entry {
 
 #[derive(Debug, Default)]
 pub(crate) struct Batch {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<LoggedVictim>,
     /// Records were overwritten before they were read.
     pub has_gap: bool,
     /// The log has more.
@@ -84,7 +84,7 @@ pub(crate) struct Batch {
 }
 
 #[derive(Debug)]
-pub(crate) struct Kmsg {
+pub struct Kmsg {
     position: Position,
     assembler: Assembler,
     clock: LogClock,
@@ -129,7 +129,7 @@ impl Kmsg {
     }
 
     /// Reads what has come. `is_urgent` reads on through a flood. An error is final.
-    pub fn read(&mut self, is_urgent: bool) -> io::Result<Batch> {
+    pub(crate) fn read(&mut self, is_urgent: bool) -> io::Result<Batch> {
         let began = Instant::now();
         if began >= self.window_end {
             self.window_end = began + WINDOW;
@@ -208,13 +208,13 @@ impl Kmsg {
         self.assembler.push(message, Stamp::new(None, Some(record.uptime_us)), |kill| {
             // A process that was chosen while it was exiting anyway is not killed.
             if kill.confirmed {
-                batch.entries.push(Entry::new(kill, chosen_at, now));
+                batch.entries.push(LoggedVictim::new(kill, chosen_at, now));
             }
         });
     }
 }
 
-impl Entry {
+impl LoggedVictim {
     fn new(kill: &Kill<'_>, chosen_at: Option<Instant>, now: Instant) -> Self {
         Self {
             pid: kill.pid,

@@ -1,9 +1,9 @@
 //! Where a victim of the kernel's log lived, by its report or else by `/proc`.
 
-use super::kmsg::Entry;
+use super::details::Details;
+use super::kmsg::LoggedVictim;
 use crate::attribution::{CgroupId, Location, LoggedKill, Part};
 use crate::cgroups::{self, StepCgroups};
-use crate::enrich::Details;
 use crate::step::Step;
 use oomparse::SlurmPath;
 use oomparse::cgroup::is_within;
@@ -19,7 +19,7 @@ pub struct Locator<'a> {
 
 impl Locator<'_> {
     /// `None` for another step's kill.
-    pub fn locate(&self, mut entry: Entry) -> Option<LoggedKill<Details>> {
+    pub fn locate(&self, mut entry: LoggedVictim) -> Option<LoggedKill<Details>> {
         let location = match &entry.cgroup {
             // Another container can have the same paths, so the counters must prove it.
             Some(path) if !self.paths_match && self.ends_in_the_step(path) => Location::Unknown,
@@ -27,7 +27,7 @@ impl Locator<'_> {
             Some(path) => self.id_of(path).map_or(Location::Outside, Location::Logged),
             None => self.locate_bare_line(&mut entry)?,
         };
-        let Entry { pid, tgid, uid, group, is_repeat, chosen_at, details, .. } = entry;
+        let LoggedVictim { pid, tgid, uid, group, is_repeat, chosen_at, details, .. } = entry;
         let part = match group {
             _ if is_repeat => Part::Repeat,
             Some(_) => Part::Member,
@@ -36,7 +36,7 @@ impl Locator<'_> {
         Some(LoggedKill { pid, tgid, uid, location, part, chosen_at, details })
     }
 
-    fn locate_bare_line(&self, entry: &mut Entry) -> Option<Location> {
+    fn locate_bare_line(&self, entry: &mut LoggedVictim) -> Option<Location> {
         if entry.group.as_ref().is_some_and(|group| !self.overlaps_the_step(group)) {
             if entry.is_repeat {
                 return None;

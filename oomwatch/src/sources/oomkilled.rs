@@ -1,7 +1,7 @@
 //! `/proc/oomkilled`, the list of kills that LLNL's CHAOS kernels keep.
 
+use super::details::Details;
 use crate::attribution::ListedKill;
-use crate::enrich::Details;
 use oomparse::OomKilled;
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};

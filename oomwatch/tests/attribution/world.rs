@@ -63,7 +63,7 @@ pub fn line(pid: u32, location: Location, part: Part, now: Instant) -> LoggedKil
 }
 
 pub fn nothing(now: Instant) -> Observations<()> {
-    let scan = Scan {
+    let scan = ScanFacts {
         began: now,
         ended: now,
         has_gap: false,

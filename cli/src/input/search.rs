@@ -1,0 +1,46 @@
+//! The work on a chunk that need not wait for the one before it.
+
+use super::{syslog, text_kind};
+use crate::job_output::{self, Marks};
+use memchr::memmem;
+use oomparse::Searched;
+use std::sync::LazyLock;
+
+/// Each starts a kernel's report, and so shows that the killer ran.
+pub const KILLER_MARKS: [&str; 2] = ["invoked oom-killer", "of memory: Kill process"];
+/// Slurm's own lines about a kill go to syslog too.
+const SLURMS_MARKS: [&str; 2] = ["kill event", "exceeded memory limit"];
+
+pub struct Marked<'a> {
+    /// For the kernel's lines.
+    pub searched: Searched<'a>,
+    /// A place in each other line that may tell of a kill.
+    pub places: Vec<usize>,
+}
+
+/// What a job's output can show matters only while an input has named no victim.
+pub fn mark(chunk: &[u8], has_named_a_victim: bool) -> Marked<'_> {
+    static ALL: LazyLock<Marks> =
+        LazyLock::new(|| Marks::new(job_output::marks().chain(KILLER_MARKS).chain([syslog::MARK])));
+    let searched = Searched::new(chunk);
+    let syslogs = || memmem::find_iter(chunk, syslog::MARK);
+    let places = if has_named_a_victim {
+        syslogs().collect()
+    } else if text_kind::is_of_a_nodes_log(chunk) {
+        // Each of these has a word that the search for the kernel's lines has found.
+        let is_marked = |&at: &usize| {
+            let around = &chunk[at.saturating_sub(32)..chunk.len().min(at + 32)];
+            KILLER_MARKS
+                .iter()
+                .chain(&SLURMS_MARKS)
+                .any(|mark| memmem::find(around, mark.as_bytes()).is_some())
+        };
+        let mut places =
+            Vec::from_iter(searched.places().iter().copied().filter(is_marked).chain(syslogs()));
+        places.sort();
+        places
+    } else {
+        ALL.places(chunk)
+    };
+    Marked { searched, places }
+}

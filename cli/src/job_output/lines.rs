@@ -1,0 +1,77 @@
+//! Picks the few lines that matter out of a large text. Each has a mark, which is quick to search for.
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use memchr::{memchr2, memmem, memrchr2};
+
+/// Text that was copied from a web page can have it for any space.
+pub const NO_BREAK_SPACE: &str = "\u{a0}";
+
+/// Of a longer line, so much on either side of its mark is kept.
+const REACH: usize = 8 << 10;
+
+pub struct Marks(AhoCorasick);
+
+impl Marks {
+    pub fn new<'a>(words: impl Iterator<Item = &'a str>) -> Self {
+        // Only this kind of match is searched for with vector instructions.
+        let built = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(words);
+        Self(built.expect("a few short words fit"))
+    }
+
+    pub fn places(&self, chunk: &[u8]) -> Vec<usize> {
+        let mut places = Vec::from_iter(self.0.find_iter(chunk).map(|found| found.start()));
+        // One of these can hide a mark. Among the others, so short a word would slow the search.
+        places.extend(memmem::find_iter(chunk, NO_BREAK_SPACE));
+        places.sort();
+        places
+    }
+}
+
+/// A progress bar ends its lines with a carriage return, so that counts as an end too.
+#[derive(Default)]
+pub struct MarkedLines {
+    /// The start of a line whose end has not come yet.
+    partial: Vec<u8>,
+    wants_next: bool,
+}
+
+impl MarkedLines {
+    /// `take` gets each line with a mark at one of `places`, and those that span two chunks.
+    /// It returns whether it wants the next line too.
+    pub fn feed(&mut self, chunk: &[u8], places: &[usize], take: &mut dyn FnMut(&[u8]) -> bool) {
+        let line_end = |from: usize| {
+            let rest = chunk.get(from..)?;
+            let length = memchr2(b'\n', b'\r', &rest[..rest.len().min(REACH)]);
+            length.or((rest.len() > REACH).then_some(REACH)).map(|length| from + length)
+        };
+        let line_start = |floor: usize, at: usize| {
+            let floor = floor.max(at.saturating_sub(REACH));
+            memrchr2(b'\n', b'\r', &chunk[floor..at]).map_or(floor, |place| floor + place + 1)
+        };
+        let first_end = line_end(0);
+        self.partial.extend(&chunk[..first_end.unwrap_or(chunk.len())]);
+        if first_end.is_none() && self.partial.len() <= 2 * REACH {
+            return;
+        }
+        if !self.partial.is_empty() {
+            self.wants_next = take(&std::mem::take(&mut self.partial));
+        }
+        let Some(mut end) = first_end else { return };
+        let mut places = places.iter().copied();
+        while let Some(at) =
+            if self.wants_next { Some(end + 1) } else { places.find(|&at| at > end) }
+        {
+            let Some(next_end) = line_end(at) else { break };
+            let line = &chunk[line_start(end + 1, at)..next_end];
+            end = next_end;
+            if !line.is_empty() {
+                self.wants_next = take(line);
+            }
+        }
+        self.partial.extend(&chunk[line_start(end + 1, chunk.len())..]);
+    }
+
+    pub fn finish(&mut self, take: &mut dyn FnMut(&[u8]) -> bool) {
+        self.feed(b"\n", &[], take);
+    }
+}

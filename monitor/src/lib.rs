@@ -1,0 +1,25 @@
+//! All that runs outside the job's cgroups: a step's monitor, and the helper that calls Slurm's commands.
+//!
+//! `docs/architecture.md` shows how they work with the plugin. This is a library only for its tests.
+
+#![deny(unsafe_code)]
+
+mod as_user;
+mod devices;
+pub mod helper;
+pub mod launch;
+mod notifier;
+mod outbox;
+mod peak_report;
+mod prefix;
+mod retry_notice;
+pub mod sampler;
+pub mod serve;
+mod site;
+mod stop;
+mod sync;
+mod wakeups;
+mod warning_signal;
+mod watch;
+mod watchdog;
+mod writer;

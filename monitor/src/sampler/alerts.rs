@@ -1,0 +1,193 @@
+//! What a job is told before any kill: that it is near its limit, or that its limit slows it down.
+//!
+//! Every step's monitor sees the same job. A mark on its cgroup lets only one of them speak.
+
+use super::gauge::{Gauge, Reading};
+use super::node::{Activity, Node};
+use oomwatch::cgroups::Mark;
+use std::time::{Duration, Instant};
+
+/// A job above `memory.high` for so long is not just waiting for cached files to go.
+const SLOWDOWN_TIME: Duration = Duration::from_secs(1);
+/// A job thrashes if it does so in so many windows in a row. A short phase of that does no harm.
+const THRASH_WINDOW: Duration = Duration::from_secs(5);
+const THRASH_WINDOWS: u32 = 3;
+/// A job that reads its files in order has hardly any, since the kernel reads ahead.
+const THRASH_FAULTS_PER_SECOND: f64 = 10.0;
+const THRASH_STALL_SHARE: f64 = 0.25;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Alert {
+    pub gauge: usize,
+    pub kind: AlertKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AlertKind {
+    /// `is_news` unless another step has said it. `has_crossed` unless it was so at the step's start.
+    NearLimit {
+        is_news: bool,
+        has_crossed: bool,
+        held_kb: u64,
+    },
+    /// There is no limit to warn of.
+    NoLimit,
+    SlowedDown,
+    Thrashes,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Warning {
+    #[default]
+    Starting,
+    Armed,
+    Given,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Window {
+    start: Instant,
+    activity: Activity,
+    stalled: Option<Duration>,
+    /// How many right before this one showed thrashing.
+    run: u32,
+}
+
+/// The state of one gauge.
+#[derive(Debug, Default)]
+pub struct Alerts {
+    warning: Warning,
+    /// Since when it has been above `memory.high`, and how often it had been throttled by then.
+    over_high: Option<(Instant, u64)>,
+    window: Option<Window>,
+    has_told_of_slowdown: bool,
+}
+
+impl Alerts {
+    /// Call it after each reading.
+    pub fn check<N: Node>(
+        &mut self,
+        gauge: &Gauge,
+        node: &N,
+        warn_percent: Option<u8>,
+    ) -> impl Iterator<Item = AlertKind> + use<N> {
+        let (cgroup, mut found) = (&gauge.cgroup[..], [None; 2]);
+        if let Some(reading) = &gauge.reading {
+            found[0] =
+                warn_percent.and_then(|percent| self.near_limit(reading, cgroup, node, percent));
+            if !self.has_told_of_slowdown {
+                let slowdown = self
+                    .throttled(reading, cgroup, node)
+                    .or_else(|| self.thrashes(reading, cgroup, node));
+                self.has_told_of_slowdown = slowdown.is_some();
+                found[1] = slowdown.filter(|_| node.claim(cgroup, Mark::ToldOfSlowdown));
+            }
+        }
+        found.into_iter().flatten()
+    }
+
+    pub fn awaits_the_mark(&self) -> bool {
+        self.warning != Warning::Given
+    }
+
+    fn near_limit(
+        &mut self,
+        reading: &Reading,
+        cgroup: &[u8],
+        node: &impl Node,
+        percent: u8,
+    ) -> Option<AlertKind> {
+        if !reading.has_limit {
+            let is_first =
+                std::mem::replace(&mut self.warning, Warning::Given) == Warning::Starting;
+            return (is_first && node.claim(cgroup, Mark::ToldOfNoLimit))
+                .then_some(AlertKind::NoLimit);
+        }
+        let (mark_kb, held_kb) = (reading.mark_kb(percent)?, reading.memory.need_kb());
+        match self.warning {
+            Warning::Starting | Warning::Armed if held_kb >= mark_kb => {
+                let has_crossed =
+                    std::mem::replace(&mut self.warning, Warning::Given) == Warning::Armed;
+                return Some(AlertKind::NearLimit {
+                    is_news: node.claim(cgroup, Mark::Warned),
+                    has_crossed,
+                    held_kb,
+                });
+            }
+            Warning::Starting | Warning::Given if held_kb < mark_kb - mark_kb / 4 => {
+                node.clear_mark(cgroup, Mark::Warned);
+                self.warning = Warning::Armed;
+            }
+            Warning::Starting if node.has_mark(cgroup, Mark::Warned) => {
+                self.warning = Warning::Given
+            }
+            Warning::Starting => self.warning = Warning::Armed,
+            Warning::Armed | Warning::Given => {}
+        }
+        None
+    }
+
+    fn throttled(
+        &mut self,
+        reading: &Reading,
+        cgroup: &[u8],
+        node: &impl Node,
+    ) -> Option<AlertKind> {
+        let high_kb = reading.high_kb?;
+        // With swap, the kernel keeps it just below.
+        if reading.usage_kb() < high_kb - high_kb / 64
+            || reading.memory.held_kb() < high_kb - high_kb / 16
+        {
+            self.over_high = None;
+            return None;
+        }
+        let (now, throttles) = (node.now(), node.events(cgroup, "high")?);
+        let (since, before) = *self.over_high.get_or_insert((now, throttles));
+        (now >= since + SLOWDOWN_TIME && throttles > before).then_some(AlertKind::SlowedDown)
+    }
+
+    fn thrashes(
+        &mut self,
+        reading: &Reading,
+        cgroup: &[u8],
+        node: &impl Node,
+    ) -> Option<AlertKind> {
+        let limit_kb =
+            reading.lowest_limit_kb().filter(|_| reading.has_limit && reading.is_near_a_limit());
+        let Some(limit_kb) = limit_kb else {
+            self.window = None;
+            return None;
+        };
+        let now = node.now();
+        if self.window.is_some_and(|it| now < it.start + THRASH_WINDOW) {
+            return None;
+        }
+        let mut next = Window {
+            start: now,
+            activity: reading.activity,
+            stalled: node.stalled(cgroup),
+            run: 0,
+        };
+        if let Some(last) = self.window {
+            let seconds = (now - last.start).as_secs_f64();
+            let faults = next.activity.major_faults.saturating_sub(last.activity.major_faults);
+            let refaults = next
+                .activity
+                .refaults
+                .zip(last.activity.refaults)
+                .map(|(now, then)| now.saturating_sub(then));
+            let stalled = next
+                .stalled
+                .zip(last.stalled)
+                .map(|(now, then)| now.saturating_sub(then).as_secs_f64());
+            // Without the kernel's figure for waiting, only a job that leaves its cache no room is sure to be short.
+            let is_full = reading.memory.held_kb() >= limit_kb - limit_kb / 8;
+            let waits = stalled.map_or(is_full, |stalled| stalled >= seconds * THRASH_STALL_SHARE);
+            let reads_again = faults as f64 >= seconds * THRASH_FAULTS_PER_SECOND
+                && refaults.is_none_or(|it| it >= faults / 2);
+            next.run = if waits && reads_again { last.run + 1 } else { 0 };
+        }
+        self.window = Some(next);
+        (next.run >= THRASH_WINDOWS).then_some(AlertKind::Thrashes)
+    }
+}

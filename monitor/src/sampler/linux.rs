@@ -1,0 +1,237 @@
+//! The real machine, as the sampler sees it.
+
+use super::cmdline::Command;
+use super::node::{Activity, Limits, Mapping, Node, Sizes, Stat, Stats};
+use super::procfs::ProcFolder;
+use nix::sys::resource::{Resource, getrlimit};
+use nix::time::{ClockId, clock_gettime};
+use oomparse::cgroup::{self, Version, counter};
+use oomreport::Memory;
+use oomwatch::cgroups::{self, Hierarchy, HostMemory, Mark, StepCgroups, meminfo_kb};
+use std::fs::{self, File, OpenOptions};
+use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+const MAX_PROCESSES: u64 = 1024;
+const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage";
+
+pub struct LinuxNode {
+    cgroups: StepCgroups,
+    stepd_pid: u32,
+    /// From Linux 6.12, a write resets `memory.peak` for this descriptor alone. On v1 it would spoil Slurm's figure.
+    own_peak: Option<File>,
+    /// The size of a transparent huge page, if the peak is wanted. 0 if they are off.
+    huge_page_kb: Option<u64>,
+    charges_hugetlb: OnceLock<bool>,
+}
+
+fn huge_page_kb() -> u64 {
+    let text = |name| fs::read(format!("{HUGE_PAGES}/{name}")).unwrap_or_default();
+    let is_off = text("enabled").ends_with(b"[never]\n");
+    cgroup::value(&text("hpage_pmd_size")).filter(|_| !is_off).unwrap_or(0) / 1024
+}
+
+impl LinuxNode {
+    pub fn new(cgroups: StepCgroups, stepd_pid: u32, wants_peak: bool) -> Self {
+        let open = || {
+            OpenOptions::new()
+                .read(true)
+                .write(true)
+                .open(cgroups.hierarchy.file(cgroups.job(), "memory.peak"))
+                .ok()
+        };
+        let own_peak =
+            (wants_peak && cgroups.hierarchy.version == Version::V2).then(open).flatten();
+        Self {
+            cgroups,
+            stepd_pid,
+            own_peak,
+            huge_page_kb: wants_peak.then(huge_page_kb),
+            charges_hugetlb: OnceLock::new(),
+        }
+    }
+
+    fn files(&self) -> &Hierarchy {
+        &self.cgroups.hierarchy
+    }
+
+    fn activity(&self, stats: &[u8]) -> Activity {
+        let count = |v1, v2| counter(stats, self.files().either(v1, v2));
+        let page_kb = rustix::param::page_size() as u64 / 1024;
+        // v1 does not count a cgroup's huge pages, and the node's count includes them.
+        let huge_faults = || {
+            counter(stats, "thp_fault_alloc")
+                .or_else(|| counter(&fs::read("/proc/vmstat").ok()?, "thp_fault_alloc"))
+        };
+        let huge_kb = self
+            .huge_page_kb
+            .and_then(|kb| if kb == 0 { Some(0) } else { Some(kb * huge_faults()?) });
+        let refaults = ["workingset_refault_file", "workingset_refault_anon", "workingset_refault"];
+        let prefix = self.files().either("total_", "");
+        Activity {
+            faulted_kb: count("total_pgfault", "pgfault")
+                .zip(huge_kb)
+                .map(|(faults, kb)| faults * page_kb + kb),
+            reclaimed_kb: counter(stats, "pgsteal").map(|pages| pages * page_kb),
+            major_faults: count("total_pgmajfault", "pgmajfault").unwrap_or(0),
+            refaults: refaults
+                .iter()
+                .filter_map(|key| counter(stats, &[prefix, key].concat()))
+                .reduce(|a, b| a + b),
+        }
+    }
+
+    fn unlisted_hugetlb_kb(&self) -> Option<u64> {
+        let is_charged = || {
+            self.files().version == Version::V2
+                && Hierarchy::has_mount_option("memory_hugetlb_accounting")
+        };
+        self.charges_hugetlb.get_or_init(is_charged).then(|| meminfo_kb("Hugetlb")).flatten()
+    }
+}
+
+impl Node for LinuxNode {
+    type Handle = ProcFolder;
+    const SCANS_IN_A_THREAD: bool = true;
+
+    fn now(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn since_boot(&self, time: Instant) -> Option<Duration> {
+        Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?).checked_sub(time.elapsed())
+    }
+
+    fn cpu_time(&self) -> Duration {
+        clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
+    }
+
+    fn host_memory(&self) -> Option<HostMemory> {
+        HostMemory::read()
+    }
+
+    fn limited_cgroups(&self) -> Vec<Vec<u8>> {
+        self.cgroups.limited().into_iter().map(Vec::from).collect()
+    }
+
+    fn usage_kb(&self, cgroup: &[u8]) -> Option<u64> {
+        self.files().usage_kb(cgroup).ok()
+    }
+
+    fn limits(&self, cgroup: &[u8]) -> Limits {
+        let [max_kb, high_kb] =
+            [self.files().limit(cgroup), self.files().high(cgroup)].map(|it| it.ok()?.kb());
+        Limits { max_kb, high_kb }
+    }
+
+    fn stats(&self, cgroup: &[u8]) -> Option<Stats> {
+        let read = |text: &[u8]| Stats {
+            memory: Memory::from_stats(cgroup::counters(text)),
+            activity: self.activity(text),
+            unlisted_hugetlb_kb: counter(text, "hugetlb")
+                .is_none()
+                .then(|| self.unlisted_hugetlb_kb())
+                .flatten()
+                .unwrap_or(0),
+        };
+        let mut stats = self.files().stats(cgroup, read).ok()?;
+        if self.files().version == Version::V2 {
+            stats.memory.swap_kb = self
+                .files()
+                .number(cgroup, "memory.swap.current")
+                .ok()
+                .map(|bytes| bytes / 1024)
+                .filter(|&kb| kb > 0);
+        }
+        Some(stats)
+    }
+
+    fn refresh_stats(&self, cgroup: &[u8]) {
+        self.files().refresh_stats_below(cgroup);
+    }
+
+    fn events(&self, cgroup: &[u8], key: &str) -> Option<u64> {
+        self.files().keyed(cgroup, "memory.events", key).ok()
+    }
+
+    fn stalled(&self, cgroup: &[u8]) -> Option<Duration> {
+        let pressure = fs::read_to_string(self.files().file(cgroup, "memory.pressure")).ok()?;
+        pressure.lines().next()?.rsplit_once("total=")?.1.parse().ok().map(Duration::from_micros)
+    }
+
+    fn take_peak_kb(&self) -> Option<u64> {
+        let Some(file) = &self.own_peak else {
+            return self.files().peak_kb(self.cgroups.job()).ok();
+        };
+        let mut buffer = [0; 32];
+        let length = file.read_at(&mut buffer, 0).ok()?;
+        let _ = file.write_at(b"reset\n", 0);
+        Some(cgroup::value(&buffer[..length])? / 1024)
+    }
+
+    fn kills(&self) -> Option<u64> {
+        self.files().kills(self.cgroups.job()).ok()
+    }
+
+    fn claim(&self, cgroup: &[u8], mark: Mark) -> bool {
+        self.files().claim(cgroup, mark)
+    }
+
+    fn has_mark(&self, cgroup: &[u8], mark: Mark) -> bool {
+        self.files().has_mark(cgroup, mark)
+    }
+
+    fn clear_mark(&self, cgroup: &[u8], mark: Mark) {
+        self.files().clear_mark(cgroup, mark);
+    }
+
+    /// Each takes a descriptor, and half of those are left for the rest.
+    fn most_processes(&self) -> usize {
+        getrlimit(Resource::RLIMIT_NOFILE)
+            .map_or(0, |(descriptors, _)| descriptors / 2)
+            .min(MAX_PROCESSES) as usize
+    }
+
+    fn pids(&self) -> Vec<u32> {
+        let mut pids = self.files().processes(&self.cgroups.step);
+        pids.retain(|&pid| pid != self.stepd_pid);
+        pids
+    }
+
+    fn last_pid(&self) -> Option<u64> {
+        fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().last()?.parse().ok()
+    }
+
+    fn forks(&self) -> Option<u64> {
+        counter(&fs::read("/proc/stat").ok()?, "processes")
+    }
+
+    fn open(&self, pid: u32) -> Option<ProcFolder> {
+        let is_in_the_step = || {
+            cgroups::of_process(pid)
+                .is_ok_and(|(_, path)| cgroup::is_within(&path, &self.cgroups.step))
+        };
+        ProcFolder::open(pid).filter(|_| is_in_the_step())
+    }
+
+    fn is_alive(&self, process: &ProcFolder) -> bool {
+        process.is_alive()
+    }
+
+    fn stat(&self, process: &ProcFolder) -> Option<Stat> {
+        process.stat()
+    }
+
+    fn sizes(&self, process: &ProcFolder) -> Option<Sizes> {
+        process.sizes()
+    }
+
+    fn command(&self, process: &ProcFolder) -> Option<Command> {
+        process.command()
+    }
+
+    fn partly_filled(&self, process: &ProcFolder, least_kb: u64) -> Vec<Mapping> {
+        process.partly_filled(least_kb)
+    }
+}

@@ -1,0 +1,211 @@
+//! What the job holds over time, and which processes hold it.
+//!
+//! All of it reaches the machine and the clock through [`Node`], so that a simulated one can drive it.
+
+mod alerts;
+mod cmdline;
+mod evidence;
+mod filling;
+mod gauge;
+mod history;
+mod linux;
+mod node;
+mod pace;
+mod peak;
+mod pid_counter;
+mod procfs;
+mod scan;
+mod table;
+
+pub use alerts::{Alert, AlertKind};
+pub use cmdline::Command;
+pub use gauge::Gauge;
+pub use linux::LinuxNode;
+pub use node::{Activity, Limits, Mapping, Node, Sizes, Stat, Stats};
+pub use pid_counter::PidCounter;
+pub use table::{Process, Remembered};
+
+use alerts::Alerts;
+use oomreport::{Peak, Victim};
+use pace::{Outlook, Pace};
+use peak::PeakBounds;
+use scan::{Bound, ProcessScan};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use table::Table;
+
+/// No process is read for so long after a kill.
+const QUIET_AFTER_A_KILL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub longest_pause: Duration,
+    /// A share of the limit that must not be passed unseen.
+    pub warn_percent: Option<u8>,
+    /// False where the kernel's log has other pids than we see.
+    pub reads_processes: bool,
+    pub wants_peak: bool,
+    /// The job has run before this step, and that time is no part of the peak.
+    pub joins_late: bool,
+}
+
+pub struct Sampler<N: Node> {
+    /// The job's cgroup, and then those in it that have a lower limit. Empty until the first sample.
+    pub gauges: Vec<Gauge>,
+    node: Arc<N>,
+    settings: Settings,
+    /// One for each gauge.
+    alerts: Vec<Alerts>,
+    peak: Option<PeakBounds>,
+    pace: Pace,
+    table: Option<Table<N>>,
+    /// The job's counter, which on v2 has the kills of its other steps too.
+    kills: u64,
+    quiet_until: Instant,
+}
+
+impl<N: Node> Sampler<N> {
+    pub fn new(node: N, settings: Settings) -> Self {
+        Self {
+            gauges: Vec::new(),
+            settings,
+            alerts: Vec::new(),
+            peak: settings.wants_peak.then(|| PeakBounds::new(settings.joins_late)),
+            pace: Pace::new(node.now(), settings.longest_pause),
+            table: settings.reads_processes.then(|| Table::new(node.most_processes())),
+            kills: 0,
+            quiet_until: node.now(),
+            node: Arc::new(node),
+        }
+    }
+
+    pub fn node(&self) -> &N {
+        &self.node
+    }
+
+    pub fn deadline(&self) -> Instant {
+        self.pace.deadline()
+    }
+
+    pub fn note_task(&mut self) {
+        self.pace.note_task(self.node.now());
+    }
+
+    pub fn note_kill(&mut self) {
+        self.quiet_until = self.node.now() + QUIET_AFTER_A_KILL;
+    }
+
+    /// Call it at the deadline.
+    pub fn sample(&mut self) -> Vec<Alert> {
+        let (now, warn_percent) = (self.node.now(), self.settings.warn_percent);
+        let is_full_sample = self.pace.is_sample_due(now);
+        // Between samples, the warning costs one short read for as long as even the cache stays below its mark.
+        let may_be_over = |gauge: &Gauge| gauge.may_be_at_the_mark(&*self.node, warn_percent);
+        if !is_full_sample && !self.gauges.iter().any(may_be_over) {
+            self.pace.plan_a_check(now, true);
+            return Vec::new();
+        }
+        let has_changed = self.read_gauges(now);
+        let mut found = Vec::new();
+        for (index, (gauge, alerts)) in self.gauges.iter().zip(&mut self.alerts).enumerate() {
+            let kinds = alerts.check(gauge, &*self.node, warn_percent);
+            found.extend(kinds.map(|kind| Alert { gauge: index, kind }));
+        }
+        if is_full_sample {
+            let host = self.node.host_memory();
+            let is_node_full =
+                host.is_some_and(|it| it.available_kb < gauge::margin_kb(it.total_kb));
+            self.scan_if_due(now, is_node_full);
+            let available_kb = host.map(|it| it.available_kb);
+            let time_to_fill = self
+                .gauges
+                .iter()
+                .filter_map(|it| it.time_to_fill(warn_percent, available_kb))
+                .min();
+            let may_hide_a_spike = self.peak.is_some()
+                && self.gauges[0].reading.is_some_and(|it| it.is_near_a_limit());
+            let outlook = Outlook {
+                has_changed,
+                time_to_fill: if may_hide_a_spike { Some(Duration::ZERO) } else { time_to_fill },
+            };
+            self.pace.plan(now, self.node.cpu_time(), outlook);
+        }
+        let awaits_the_mark =
+            warn_percent.is_some() && self.alerts.iter().any(Alerts::awaits_the_mark);
+        self.pace.plan_a_check(now, awaits_the_mark);
+        found
+    }
+
+    /// Returns whether any has changed notably.
+    fn read_gauges(&mut self, now: Instant) -> bool {
+        if self.gauges.is_empty() {
+            self.gauges =
+                self.node.limited_cgroups().into_iter().map(|it| Gauge::new(it, now)).collect();
+            self.alerts.resize_with(self.gauges.len(), Alerts::default);
+            self.kills = self.node.kills().unwrap_or(0);
+        }
+        let peak_kb = self.peak.as_ref().and_then(|_| self.node.take_peak_kb());
+        let mut has_changed = false;
+        for (index, gauge) in self.gauges.iter_mut().enumerate() {
+            has_changed |= gauge.read(&*self.node, now, peak_kb.filter(|_| index == 0));
+        }
+        if let Some((bounds, reading)) = self.peak.as_mut().zip(self.gauges[0].reading) {
+            bounds.add(&reading, peak_kb);
+        }
+        has_changed
+    }
+
+    fn scan_if_due(&mut self, now: Instant, is_node_full: bool) {
+        let Some(table) = &mut self.table else { return };
+        table.abandon_a_stuck_scan(now);
+        let reads_sizes =
+            self.pace.has_credit() && self.gauges.iter().any(Gauge::has_changed_since_the_scan);
+        let is_due = reads_sizes || self.pace.is_roll_call_due(now);
+        if !is_due
+            || is_node_full
+            || !self.gauges.iter().all(Gauge::is_safe_to_scan)
+            || table.is_busy()
+        {
+            return;
+        }
+        let kills = self.node.kills().unwrap_or(self.kills);
+        if std::mem::replace(&mut self.kills, kills) != kills {
+            self.quiet_until = now + QUIET_AFTER_A_KILL;
+        }
+        if now < self.quiet_until {
+            return;
+        }
+        let bound = |gauge: &Gauge| {
+            let cached_kb = gauge.reading?.memory.cache_kb();
+            Some(Bound { cgroup: gauge.cgroup.clone(), kb: gauge.safe_kb()?, cached_kb })
+        };
+        let bounds = self.gauges.iter().filter_map(bound).collect();
+        let scan = ProcessScan { node: self.node.clone(), bounds, reads_sizes };
+        table.start(move |shared| scan.run(shared));
+        self.pace.note_roll_call(now);
+        if reads_sizes {
+            self.gauges.iter_mut().for_each(Gauge::note_scan);
+        }
+    }
+
+    /// Reads nothing of any process's memory, so it is safe at a kill.
+    pub fn remembered(&self) -> Option<Remembered<'_, N>> {
+        self.table.as_ref().map(|table| table.remembered(&self.node))
+    }
+
+    /// Adds a victim's command, what it had yet to fill, and how the memory grew.
+    pub fn add_evidence(&self, victim: &mut Victim, killed_at: Instant) {
+        evidence::add(victim, &self.gauges, self.remembered(), killed_at);
+    }
+
+    /// The same with no victim, by the latest samples.
+    pub fn add_forecast(&self, victim: &mut Victim, gauge: &Gauge) {
+        evidence::forecast(victim, gauge, self.remembered(), self.node.now());
+    }
+
+    /// With one last sample.
+    pub fn final_peak(&mut self) -> Option<Peak> {
+        self.read_gauges(self.node.now());
+        self.peak.as_ref()?.peak()
+    }
+}

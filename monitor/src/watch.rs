@@ -1,0 +1,100 @@
+//! Samples the job while its step runs, and acts on what that shows before any kill.
+
+use crate::helper;
+use crate::sampler::{Alert, AlertKind, LinuxNode, Sampler, Settings};
+use crate::warning_signal;
+use oomreport::{Line, Victim};
+use oomwatch::context::Context;
+use oomwatch::enrich::Enricher;
+use oomwatch::handoff::StepHandoff;
+use oomwatch::namespaces;
+use oomwatch::protocol::Duty;
+use oomwatch::request::PeakScope;
+use std::time::{Duration, Instant};
+
+pub struct Watch {
+    pub sampler: Sampler<LinuxNode>,
+    pub was_slowed_down: bool,
+}
+
+impl Watch {
+    /// `None` if there is nothing to sample. The extern step has no tasks, and is sampled only for its peak.
+    pub fn new(
+        context: &Context,
+        longest_pause: Option<Duration>,
+        wants_peak: bool,
+    ) -> Option<Self> {
+        let is_extern = context.step.is_extern();
+        let settings = Settings {
+            longest_pause: longest_pause.filter(|_| wants_peak || !is_extern)?,
+            warn_percent: context.request.options.warning.map(|warning| warning.percent),
+            reads_processes: !is_extern && namespaces::has_the_kernels_pids("self"),
+            wants_peak,
+            joins_late: !is_extern
+                && !context.step.is_batch()
+                && context.request.peak_scope == Some(PeakScope::OneStep),
+        };
+        let node = LinuxNode::new(context.cgroups.clone()?, context.step.stepd_pid, wants_peak);
+        Some(Self { sampler: Sampler::new(node, settings), was_slowed_down: false })
+    }
+
+    pub fn deadline(&self, context: &Context) -> Option<Instant> {
+        (context.step.is_extern() || !context.running_tasks.is_empty())
+            .then(|| self.sampler.deadline())
+    }
+
+    pub fn sample_if_due(&mut self, context: &Context) -> Vec<Alert> {
+        let is_due = self.deadline(context).is_some_and(|due| due <= Instant::now());
+        let mut alerts = if is_due { self.sampler.sample() } else { Vec::new() };
+        alerts.retain(|_| !context.step.is_extern());
+        alerts
+    }
+
+    /// What a report would say if that gauge's lowest limit caused a kill now.
+    pub fn forecast(&self, gauge: usize, context: &Context) -> Victim {
+        let gauge = &self.sampler.gauges[gauge];
+        let limit_kb = gauge.reading.filter(|it| it.has_limit).and_then(|it| it.lowest_limit_kb());
+        let mut victim = Enricher::new(context).forecast(&gauge.cgroup, limit_kb);
+        self.sampler.add_forecast(&mut victim, gauge);
+        victim
+    }
+
+    /// Sends the signal that is due, and returns what to say.
+    pub fn act_on(
+        &mut self,
+        Alert { gauge, kind }: Alert,
+        context: &Context,
+        handoff: &mut StepHandoff,
+    ) -> Vec<Line> {
+        let forecast = self.forecast(gauge, context);
+        self.was_slowed_down |= matches!(kind, AlertKind::SlowedDown | AlertKind::Thrashes);
+        let (is_news, has_crossed, held_kb) = match kind {
+            AlertKind::NearLimit { is_news, has_crossed, held_kb } => {
+                (is_news, has_crossed, held_kb)
+            }
+            AlertKind::NoLimit => {
+                return vec![context.no_effect("--oom-warn", "the job has no memory limit")];
+            }
+            AlertKind::SlowedDown => return Line::slowed_down(&forecast),
+            AlertKind::Thrashes => return Line::thrashes(&forecast),
+        };
+        // Tasks that have only just started have no handler yet.
+        let signal = context
+            .request
+            .options
+            .warning
+            .and_then(|warning| warning.signal())
+            .filter(|_| has_crossed);
+        let signal = signal.filter(|&signal| warning_signal::send(signal, context, &self.sampler));
+        if signal.is_some() && context.retries() > 0 {
+            handoff.add_warning(&forecast);
+            let warning = handoff.get().filter(|it| !it.is_kill() && context.step.is_srun());
+            if warning.is_some_and(|it| !it.post_for_the_batch_step(context)) {
+                helper::order(Duty::TellBatchStep, context, warning.cloned());
+            }
+        }
+        Vec::from_iter(
+            is_news.then(|| Line::near_limit(&forecast, held_kb, signal.map(|it| it.as_str()))),
+        )
+    }
+}

@@ -1,0 +1,198 @@
+//! What the controller says of a job, through `squeue`.
+
+use crate::output::Output;
+use crate::table::{Row, Table, tres};
+use crate::{Client, HostList, JobId};
+use oomreport::Size;
+
+const IDS: [&str; 7] =
+    ["JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "State", "RestartCnt"];
+/// None of these is free text of the user's.
+const RESOURCES: [&str; 13] = [
+    "Reason",
+    "Requeue",
+    "BatchFlag",
+    "MinMemory",
+    "mem-per-tres",
+    "tres-alloc",
+    "MinCPUs",
+    "NodeList",
+    "Partition",
+    "QOS",
+    "Account",
+    "admin_comment",
+    "StartTime",
+];
+const GPU_COUNTS: [(&str, &str); 4] = [
+    ("tres-per-job", "TresPerJob"),
+    ("tres-per-node", "TresPerNode"),
+    ("tres-per-socket", "TresPerSocket"),
+    ("tres-per-task", "TresPerTask"),
+];
+const NAMES: [&str; 6] = ["Name", "UserName", "BatchHost", "WorkDir", "StdOut", "StdErr"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Job {
+    pub raw_id: u32,
+    /// One element's raw id also stands for its whole array, so commands get this.
+    pub id: JobId,
+    /// A job that has been requeued is `COMPLETING` until it has left its nodes.
+    pub state: String,
+    pub reason: String,
+    pub restarts: u32,
+    pub may_requeue: bool,
+    pub is_batch: bool,
+    /// The value of `--mem` or `--mem-per-cpu`. From Slurm 24.11, `per_gpu` hides it.
+    pub min_memory_mb: u64,
+    /// `DefMemPerGPU` sets it too, even in a job whose `--mem` overrides it.
+    pub per_gpu: Option<PerGpu>,
+    /// What it has, or once it is pending, what it asks for.
+    pub tres: String,
+    pub min_cpus: u64,
+    pub nodes: String,
+    pub partition: String,
+    pub qos: String,
+    pub account: String,
+    /// `None` if it is not UTF-8.
+    pub admin_comment: Option<String>,
+    /// In seconds since 1970.
+    pub start: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PerGpu {
+    pub mb: u64,
+    /// Slurm 22.05 changes that size only together with the number of GPUs. These settings repeat it.
+    counts: Vec<String>,
+}
+
+impl PerGpu {
+    fn of(row: &Row<'_>) -> Option<Self> {
+        let mb = Size::parse_mb(row.text("mem-per-tres").rsplit_once("gpu:")?.1)?;
+        let count = |&(column, setting): &(&str, &str)| {
+            let text = row.text(column);
+            let count = text.strip_prefix("gres:gpu")?;
+            let count: u32 =
+                if count.is_empty() { 1 } else { count.strip_prefix(':')?.parse().ok()? };
+            Some(format!("{setting}=gres:gpu:{count}"))
+        };
+        Some(Self { mb, counts: GPU_COUNTS.iter().filter_map(count).collect() })
+    }
+
+    /// What `scontrol update` takes. Without `gres` it would succeed, and change nothing.
+    pub fn settings(&self, mb: u64) -> Vec<String> {
+        let gres = if self.counts.is_empty() { "gres/gpu" } else { "gres:gpu" };
+        [format!("MemPerTres={gres}:{mb}")].into_iter().chain(self.counts.iter().cloned()).collect()
+    }
+}
+
+fn ask<T>(
+    slurm: &dyn Client,
+    id: &JobId,
+    more: &[&str],
+    read: impl Fn(&Row<'_>) -> Option<T>,
+) -> Result<Vec<T>, String> {
+    let columns = [&IDS, more].concat();
+    let table = Table::new(&columns);
+    let format =
+        Vec::from_iter(columns.iter().map(|column| format!("{column}:0{}", table.delimiter)));
+    let (jobs, format) =
+        (format!("--jobs={}", id.query()), format!("--Format={}", format.join(",")));
+    let output = slurm
+        .run("squeue", &["--noheader", "--noconvert", "--all", "--states=all", &jobs, &format])?;
+    Ok(table.rows(&output).iter().filter_map(read).collect())
+}
+
+fn id_of(row: &Row<'_>) -> Option<JobId> {
+    let (array, index) = (row.text("ArrayJobID"), row.text("ArrayTaskID"));
+    match (row.parse("HetJobID").zip(row.parse("HetJobOffset")), index.parse::<u32>()) {
+        (Some((leader, offset)), _) if leader > 0 => Some(JobId::Component { leader, offset }),
+        _ if index.is_empty() => row.parse("JobID").map(JobId::Plain),
+        (_, Ok(index)) => Some(JobId::Element { array: array.parse().ok()?, index }),
+        (_, Err(_)) => JobId::parse(&format!("{array}_[{index}]")),
+    }
+}
+
+impl Job {
+    /// An array's id gives all of its elements.
+    pub fn all(slurm: &dyn Client, id: &JobId) -> Result<Vec<Self>, String> {
+        let columns = [&RESOURCES[..], &GPU_COUNTS.map(|(column, _)| column)].concat();
+        ask(slurm, id, &columns, Self::read)
+    }
+
+    pub fn one(slurm: &dyn Client, raw_id: u32) -> Result<Self, String> {
+        let found =
+            Self::all(slurm, &JobId::Plain(raw_id))?.into_iter().find(|job| job.raw_id == raw_id);
+        found.ok_or(format!("squeue does not show job {raw_id}"))
+    }
+
+    fn read(row: &Row<'_>) -> Option<Self> {
+        Some(Self {
+            raw_id: row.parse("JobID")?,
+            id: id_of(row)?,
+            state: row.text("State"),
+            reason: row.text("Reason"),
+            restarts: row.parse("RestartCnt")?,
+            may_requeue: row.bytes("Requeue") == b"1",
+            is_batch: row.bytes("BatchFlag") != b"0",
+            min_memory_mb: Size::parse_mb(&row.text("MinMemory")).unwrap_or(0),
+            per_gpu: PerGpu::of(row),
+            tres: row.text("tres-alloc"),
+            min_cpus: row.parse("MinCPUs").unwrap_or(0),
+            nodes: row.text("NodeList"),
+            partition: row.text("Partition"),
+            qos: row.text("QOS"),
+            account: row.text("Account"),
+            admin_comment: row.parse("admin_comment"),
+            start: row.parse("StartTime"),
+        })
+    }
+
+    pub fn runs_on(&self, node: &str) -> bool {
+        matches!(self.state.as_str(), "RUNNING" | "SUSPENDED")
+            && HostList::parse(&self.nodes).is_some_and(|nodes| nodes.contains(node))
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.state == "PENDING"
+    }
+
+    /// On all of its nodes together.
+    pub fn total_mb(&self) -> Option<u64> {
+        tres(&self.tres, "mem")
+    }
+}
+
+/// What a user's look-up needs of a job.
+#[derive(Clone, Debug)]
+pub struct NamedJob {
+    pub state: String,
+    pub restarts: u32,
+    pub output: Output,
+}
+
+impl NamedJob {
+    /// This asks for the user's own text, and so is not for root.
+    pub fn all(slurm: &dyn Client, id: &JobId) -> Result<Vec<Self>, String> {
+        ask(slurm, id, &NAMES, |row| {
+            let output = Output {
+                raw_id: row.parse("JobID")?,
+                id: id_of(row)?,
+                name: row.os_string("Name"),
+                user: row.text("UserName"),
+                node: row.text("BatchHost"),
+                folder: row.os_string("WorkDir").into(),
+                stdout: row.os_string("StdOut"),
+                stderr: row.os_string("StdErr"),
+            };
+            Some(Self { state: row.text("State"), restarts: row.parse("RestartCnt")?, output })
+        })
+    }
+}
+
+/// Whether the controller still has a step such as `12.0`. Unlike `scancel`, this loads no other job.
+pub fn has_step(slurm: &dyn Client, step: &str) -> Result<bool, String> {
+    let found = slurm
+        .run("squeue", &["--noheader", "--all", &format!("--steps={step}"), "--Format=StepID"])?;
+    Ok(!found.trim_ascii().is_empty())
+}

@@ -1,0 +1,35 @@
+//! The hooks' end of the helper, a short-lived process that calls Slurm's commands from outside the job.
+
+use crate::slurm::log;
+use nix::poll::PollFlags;
+use oomwatch::log::MAX_TEXT_BYTES;
+use oomwatch::protocol::{Channel, Order, Received, ToHook};
+use oomwatch::wait;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
+
+pub struct HelperLink(Channel);
+
+impl HelperLink {
+    /// Also returns the helper's end, at which the order waits.
+    pub fn new(order: &Order, descriptors: &[BorrowedFd<'_>]) -> nix::Result<(Self, OwnedFd)> {
+        let (channel, helpers_end) = Channel::pair()?;
+        channel.send(order, descriptors)?;
+        Ok((Self(channel), helpers_end))
+    }
+
+    /// Passes its messages on to slurmd's log. Returns false if it ends or takes too long before it lets go.
+    pub fn await_release(self, limit: Instant) -> bool {
+        let mut buffer = [0; MAX_TEXT_BYTES + 64];
+        loop {
+            match self.0.receive(&mut buffer) {
+                Received::Message(ToHook::Log(entry), _) => log::write(&entry),
+                Received::Message(ToHook::Release, _) => return true,
+                Received::Nothing if Instant::now() < limit => {
+                    wait::until([(self.0.as_fd(), PollFlags::POLLIN)], Some(limit));
+                }
+                _ => return false,
+            }
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! The hooks' end of the monitor. Every wait here has a limit.
+
+use crate::slurm::{SLURM_VERSION, log};
+use nix::errno::Errno;
+use nix::poll::PollFlags;
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
+use oomwatch::checkpoint::{Checkpoint, CheckpointFile};
+use oomwatch::context::Event;
+use oomwatch::handoff::Handoff;
+use oomwatch::log::MAX_TEXT_BYTES;
+use oomwatch::protocol::{self, Channel, Doorbell, Received, SyncKind, ToHook, ToMonitor, role};
+use oomwatch::sources::kmsg::Position;
+use oomwatch::step::Step;
+use oomwatch::timing::{HOOK_PATIENCE, SCAN_PATIENCE};
+use oomwatch::wait;
+use std::fs::OpenOptions;
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+const DEATH_PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug)]
+pub enum Failure {
+    Ended,
+    Silent,
+    Garbled,
+    Unreachable(Errno),
+    Dismissed,
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Ended => write!(out, "has ended"),
+            Self::Silent => write!(out, "does not answer"),
+            Self::Garbled => write!(out, "speaks another protocol"),
+            Self::Unreachable(error) => write!(out, "cannot be reached ({error})"),
+            Self::Dismissed => write!(out, "has missed a hook"),
+        }
+    }
+}
+
+pub struct MonitorLink {
+    channel: Channel,
+    doorbell: Doorbell,
+    checkpoint: CheckpointFile,
+    /// The pid of its first stage, and the process group of both. While the socket is open, one of them
+    /// lives, and so the kernel gives this number to no other process.
+    group: Pid,
+    requests: u64,
+    answered: u64,
+    /// As of its latest answer.
+    pub handoff: Option<Handoff>,
+}
+
+impl MonitorLink {
+    /// Does not wait for it: the socket holds our messages until it reads them.
+    pub fn start(
+        path: &Path,
+        arguments: Vec<Vec<u8>>,
+        step: &Step,
+        log: Option<Position>,
+    ) -> io::Result<Self> {
+        let (channel, other_end) = Channel::pair()?;
+        let checkpoint = CheckpointFile::create()?;
+        let doorbell = Doorbell::create()?;
+        let mut descriptors = vec![checkpoint.as_fd(), doorbell.as_fd()];
+        descriptors.extend(log.as_ref().map(|log| log.file.as_fd()));
+        let start =
+            ToMonitor::Start { arguments, step: step.clone(), slurm_version: SLURM_VERSION };
+        channel.send(&start, &descriptors)?;
+
+        let first_stage = protocol::start(path, role::LAUNCH_MONITOR, step, other_end)?;
+        let group = Pid::from_raw(first_stage.id().cast_signed());
+        Ok(Self { channel, doorbell, checkpoint, group, requests: 0, answered: 0, handoff: None })
+    }
+
+    pub fn post(&mut self, event: Event) -> Result<(), Failure> {
+        let is_exit = matches!(event, Event::TaskEnded { .. });
+        self.send(&ToMonitor::Event(event), &[])?;
+        if is_exit { self.receive() } else { Ok(()) }
+    }
+
+    pub fn after_the_launch(&self) {
+        self.doorbell.ring();
+        self.reap_first_stage();
+    }
+
+    /// If slurmstepd reaps a child that is no task, it sleeps for 100 ms before it looks at its tasks.
+    fn reap_first_stage(&self) {
+        let _ = waitpid(self.group, Some(WaitPidFlag::WNOHANG));
+    }
+
+    /// Slurm waits until nobody has its pipe or terminal open for writing. So the monitor gets those as
+    /// a mere path, which holds up nothing, whatever becomes of the monitor or the launch.
+    pub fn hand_over_stderr(&mut self) -> Result<(), Failure> {
+        const STDERR: &str = "/proc/self/fd/2";
+        let stderr = io::stderr();
+        let is_pipe = |link: &Path| link.as_os_str().as_encoded_bytes().starts_with(b"pipe:");
+        if stderr.is_terminal() || std::fs::read_link(STDERR).is_ok_and(|link| is_pipe(&link)) {
+            let path = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(STDERR);
+            let path = path.map_err(|_| Failure::Unreachable(Errno::last()))?;
+            self.send(&ToMonitor::Stderr, &[path.as_fd()])
+        } else {
+            self.send(&ToMonitor::Stderr, &[stderr.as_fd()])
+        }
+    }
+
+    /// Its answer shows that the helper has been started.
+    pub fn start_helper(&mut self, helpers_end: BorrowedFd<'_>) -> Result<(), Failure> {
+        self.send(&ToMonitor::StartHelper, &[helpers_end])?;
+        self.sync(SyncKind::Flush)
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.answered == self.requests
+    }
+
+    pub fn sync(&mut self, kind: SyncKind) -> Result<(), Failure> {
+        let patience = match kind {
+            SyncKind::Scan if self.has_answered() => SCAN_PATIENCE,
+            SyncKind::Scan => return Ok(()),
+            SyncKind::Launch | SyncKind::Flush | SyncKind::Exit => HOOK_PATIENCE,
+        };
+        let limit = Instant::now() + patience;
+        self.requests += 1;
+        self.send(&ToMonitor::Sync { number: self.requests, kind }, &[])?;
+        self.doorbell.ring();
+        while !self.has_answered() && Instant::now() < limit {
+            wait::until([(self.channel.as_fd(), PollFlags::POLLIN)], Some(limit));
+            match self.receive() {
+                // It ends as soon as it has answered the exit hook.
+                Err(Failure::Ended) if kind == SyncKind::Exit && self.has_answered() => {
+                    return Ok(());
+                }
+                received => received?,
+            }
+        }
+        if !self.has_answered() && kind >= SyncKind::Flush {
+            return Err(Failure::Silent);
+        }
+        if kind != SyncKind::Exit {
+            self.reap_first_stage();
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, message: &ToMonitor, descriptors: &[BorrowedFd<'_>]) -> Result<(), Failure> {
+        let limit = Instant::now() + HOOK_PATIENCE;
+        loop {
+            match self.channel.send(message, descriptors) {
+                Ok(()) => return Ok(()),
+                Err(Errno::EAGAIN | Errno::EINTR) if Instant::now() < limit => {
+                    self.doorbell.ring();
+                    wait::until([(self.channel.as_fd(), PollFlags::POLLOUT)], Some(limit));
+                }
+                Err(Errno::EAGAIN | Errno::EINTR) => return Err(Failure::Silent),
+                Err(Errno::EPIPE | Errno::ECONNRESET) => return Err(Failure::Ended),
+                Err(error) => return Err(Failure::Unreachable(error)),
+            }
+        }
+    }
+
+    /// Takes in answers, and passes the monitor's messages on to slurmd's log.
+    fn receive(&mut self) -> Result<(), Failure> {
+        let mut buffer = [0; MAX_TEXT_BYTES + 64];
+        loop {
+            match self.channel.receive(&mut buffer) {
+                Received::Message(ToHook::Log(entry), _) => log::write(&entry),
+                Received::Message(ToHook::Synced { number, handoff }, _) => {
+                    (self.answered, self.handoff) = (number, handoff)
+                }
+                Received::Nothing => return Ok(()),
+                Received::Closed => return Err(Failure::Ended),
+                Received::Garbled | Received::Message(ToHook::Release, _) => {
+                    return Err(Failure::Garbled);
+                }
+            }
+        }
+    }
+
+    /// Makes sure that it reports nothing more, and returns how far it got.
+    pub fn kill(mut self) -> Option<Checkpoint> {
+        // With no events asked for, poll waits for the other end to close.
+        let closes_by =
+            |time| wait::until([(self.channel.as_fd(), PollFlags::empty())], Some(time));
+        if !closes_by(Instant::now()).any() {
+            let _ = killpg(self.group, Signal::SIGKILL);
+            // A thread that is stuck in the kernel keeps the socket open, and can start nothing new.
+            closes_by(Instant::now() + DEATH_PATIENCE);
+        }
+        let _ = self.receive();
+        self.checkpoint.load()
+    }
+}
