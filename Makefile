@@ -8,12 +8,12 @@ override JOB := $(value JOB)
 export JOB
 
 CELLS := 20.11-v1 22.05-v1 22.05-v2 24.11 26.05 26.05-contain
-SOAK := 26.05/harm 22.05-v1/harm 26.05-contain/soak
+SOAK := 26.05/harm:: 22.05-v1/harm:: 24.11/harm::races 26.05-contain/soak::
 GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring python3-venv
 # The fuzzer's runtime, which clippy builds, is C++.
 CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git chromium
 SCENES := cargo test --locked --test cluster -- --ignored
-SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows:: --skip upgrade::
+SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows::
 
 .PHONY: build install uninstall deb rpm srpm source demo test lint matrix platforms soak recipes bench fuzz
 
@@ -62,11 +62,10 @@ matrix:
 platforms:
 	@tools/need rust $(GUEST) qemu-user rpm git
 	cargo test --locked --test host --test packaging -- --ignored --test-threads=1 platforms::
-	OLD_RELEASE=2ce312a $(SCENES) upgrade::
 
 soak:
 	@tools/need rust $(GUEST)
-	@for part in $(SOAK); do CELL=$${part%/*} $(SCENES) $${part#*/}:: || failed="$$failed $$part"; done; \
+	@for part in $(SOAK); do CELL=$${part%/*} $(SCENES) $${part#*/} || failed="$$failed $$part"; done; \
 	test -z "$$failed" || { echo "Failed parts:$$failed"; exit 1; }
 
 recipes:

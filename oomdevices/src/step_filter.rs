@@ -1,7 +1,6 @@
 //! Which devices are a step's: those that Slurm's filter for that step lets it open.
 //!
-//! The step's monitor, which runs as root, names its cgroup. A plugin of release 0.1.0 asks from inside
-//! that cgroup, and sends nothing. Nothing of this is the user's to set.
+//! The step's monitor, which runs as root, names its cgroup. Nothing of this is the user's to set.
 
 use crate::bpf;
 use nix::errno::Errno;
@@ -34,13 +33,10 @@ fn below(root: &str, path: &[u8]) -> PathBuf {
     OsStr::from_bytes(&[root.as_bytes(), path].concat()).into()
 }
 
-/// In the form of `/proc/PID/cgroup`. Empty if the peer is no step's, and names none.
+/// In the form of `/proc/PID/cgroup`. Empty if the peer names none, or is not root.
 fn cgroup_of_asker(socket: BorrowedFd<'_>) -> io::Result<Vec<u8>> {
-    let peer = getsockopt(&socket, PeerCredentials)?;
-    let own = fs::read(format!("/proc/{}/cgroup", peer.pid()))?;
-    let is_in_a_job = memory_cgroup(&own).is_some_and(|(_, path)| SlurmPath::parse(path).is_some());
-    if is_in_a_job || peer.uid() != 0 {
-        return Ok(own);
+    if getsockopt(&socket, PeerCredentials)?.uid() != 0 {
+        return Ok(Vec::new());
     }
     let stream = UnixStream::from(socket.try_clone_to_owned()?);
     stream.set_read_timeout(Some(QUESTION_LIMIT))?;

@@ -7,7 +7,9 @@ use crate::{Growth, Reservation, Size, Victim, held};
 const BLIND_PERCENT: u64 = 284;
 /// For what comes after the part that the evidence shows.
 const MARGIN_PERCENT: u64 = 125;
-/// The most that a mapping of unknown use leads to. It stays under four times any need, also when rounded up.
+/// A mapping that may be several is taken for one allocation if this much is enough for all of it.
+const PLAUSIBLE_PERCENT: u64 = 500;
+/// What a larger one leads to. It stays under four times any need, also when rounded up.
 const UNSURE_PERCENT: u64 = 375;
 /// What a JVM needs beside its heap.
 const JVM_KB: u64 = 128 << 10;
@@ -48,11 +50,17 @@ impl Estimate {
             .map(|it| with_margin(held_kb.saturating_add(it.unfilled_kb), Basis::Reservation(it)));
         // A reservation gives the least that it needs: a second array often follows the first.
         if let Some(reserved) = reserved.filter(|reserved| reserved.kb > blind.kb) {
-            let most_kb = percent(held_kb, UNSURE_PERCENT);
-            let is_unsure = victim.facts.reservation.is_some_and(|it| it.may_include_idle);
-            return match is_unsure && reserved.kb > most_kb {
-                true => Self { kb: most_kb, basis: Basis::LargeMapping },
-                false => reserved,
+            let plausible_kb = percent(held_kb, PLAUSIBLE_PERCENT);
+            return match victim.facts.reservation.filter(|it| it.may_include_idle) {
+                None => reserved,
+                Some(it)
+                    if percent(held_kb.saturating_add(it.unfilled_kb), 105) <= plausible_kb =>
+                {
+                    Self { kb: reserved.kb.min(plausible_kb), ..reserved }
+                }
+                Some(_) => {
+                    Self { kb: percent(held_kb, UNSURE_PERCENT), basis: Basis::LargeMapping }
+                }
             };
         }
         let blind = match victim.facts.growth {

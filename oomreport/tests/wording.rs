@@ -4,7 +4,7 @@ use insta::assert_snapshot;
 use oomparse::{Event, Reader};
 use oomreport::{
     Cause, DeviceUse, Growth, MemoryOption, Narrator, Record, Reservation, Role, Size, Tally,
-    Timestamp, Victim,
+    Victim,
 };
 use std::time::Duration;
 
@@ -61,13 +61,17 @@ fn on_a_full_node(rss_kb: u64, allocated_kb: u64) -> Victim {
     victim
 }
 
+fn filling(unfilled_kb: u64, may_include_idle: bool) -> Reservation {
+    Reservation { unfilled_kb, processes: 1, was_seen_filling: true, may_include_idle }
+}
+
 fn told(victims: &[Victim]) -> String {
-    let mut narrator = Narrator::new();
+    let mut narrator = Narrator::default();
     victims.iter().flat_map(|victim| narrator.tell(victim)).map(|line| line.text + "\n").collect()
 }
 
 fn explained(victim: &Victim) -> String {
-    Narrator::new().explain(victim).into_iter().map(|line| line.text + "\n").collect()
+    Narrator::default().explain(victim).into_iter().map(|line| line.text + "\n").collect()
 }
 
 #[test]
@@ -183,7 +187,7 @@ fn little_is_known() {
 fn a_flood() {
     let line = |tasks: &[Option<u32>]| {
         let mut tally = Tally::default();
-        tasks.iter().for_each(|&task| tally.add(task));
+        tasks.iter().for_each(|&task| tally.add(task, None));
         tally.line("node17").text
     };
     let scattered: Vec<_> = (0..5000).map(|task| Some(task * 2)).collect();
@@ -203,7 +207,7 @@ fn a_flood() {
 fn a_floods_summary_has_names_and_a_running_total() {
     let mut tally = Tally::after(8);
     for name in ["a", "b", "b", "c", "c", "c", "d", "--mem=1M", "--mem=1M"] {
-        tally.add_named(Some(0), Some(name));
+        tally.add(Some(0), Some(name));
     }
     let expected = "in task 0: 3 x c, 2 x --mem 1M, 2 x b and 2 others. That makes 17 so far.";
     assert!(tally.line("node17").text.ends_with(expected), "{:?}", tally.line("node17"));
@@ -213,12 +217,12 @@ fn a_floods_summary_has_names_and_a_running_total() {
 fn a_kill_after_a_quiet_minute_is_explained_again() {
     let at = |seconds: i64| {
         let mut victim = at_limit(JOB, "", GIB);
-        victim.record.time = Timestamp::from_unix_us(seconds * 1_000_000);
+        victim.record.time = jiff::Timestamp::from_second(seconds).ok();
         victim
     };
     let counts = |seconds: &[i64]| {
         let report = told(&Vec::from_iter(seconds.iter().copied().map(at)));
-        ["Ask for more", "may hang"].map(|text| report.matches(text).count())
+        ["Ask for more", "may be incomplete"].map(|text| report.matches(text).count())
     };
     assert_eq!((counts(&[0, 50, 100, 150]), counts(&[0, 1, 130])), ([1, 1], [2, 2]));
 }
@@ -228,14 +232,14 @@ fn each_growth_and_each_basis_of_an_estimate() {
     let report = |change: fn(&mut Victim)| {
         let mut victim = at_limit(JOB, "", 15 * GIB);
         victim.record.role = Some(Role::Task);
-        victim.facts.reservation = Some(Reservation::default());
+
         change(&mut victim);
         explained(&victim)
     };
     let cases: [fn(&mut Victim); 8] = [
         |it| {
             it.facts.growth = Some(Growth::Allocation { kb: 60 * GIB });
-            it.facts.reservation = Some(Reservation::around(it, 45 * GIB, true));
+            it.facts.reservation = Some(filling(45 * GIB, false));
         },
         |it| it.facts.growth = Some(Growth::Sudden { kb: 9 * GIB, ms: 1250 }),
         |it| it.facts.growth = Some(Growth::Workers { started: 6, ms: 200_000 }),
@@ -245,7 +249,7 @@ fn each_growth_and_each_basis_of_an_estimate() {
         },
         |it| it.facts.java_heap_kb = Some(24 * GIB),
         |it| it.facts.java_heap_kb = Some(200 * GIB),
-        |it| it.facts.reservation = Some(Reservation::around(it, 900 * GIB, false)),
+        |it| it.facts.reservation = Some(filling(900 * GIB, true)),
         |it| (it.facts.ceiling_kb, it.record.rss_kb) = (Some(20 * GIB), Some(17 * GIB)),
     ];
     assert_snapshot!(cases.map(report).join("\n"));
@@ -295,23 +299,19 @@ fn devices() {
 }
 
 #[test]
-fn sizes_round_down_and_times_follow_the_calendar() {
+fn sizes_round_down() {
     assert_eq!(
         [1023, 1024, GIB - 1, 12 * GIB - 1, 1536 * GIB].map(|kb| Size::kb(kb).to_string()),
         ["1023K", "1M", "1023M", "11.9G", "1.5T"]
     );
-    let time = |us| Timestamp::from_unix_us(us).map(|time| time.to_string());
-    assert_eq!(time(1_709_251_199_000_001).unwrap(), "2024-02-29T23:59:59.000001Z");
-    assert_eq!(time(4_133_980_799_000_000).unwrap(), "2100-12-31T23:59:59.000000Z");
-    assert_eq!((time(-1), time(i64::MAX)), (None, None));
 }
 
 #[test]
 fn any_text_makes_valid_json() {
-    let (mut record, mut line) = (Record::default(), String::new());
+    let (mut record, mut line) = (Record::default(), Vec::new());
     record.comm = Some("\"\\\n\0é".into());
     record.write_json(&mut line);
-    assert_eq!(serde_json::from_str::<serde_json::Value>(&line).unwrap()["comm"], "\"\\\n\0é");
+    assert_eq!(serde_json::from_slice::<serde_json::Value>(&line).unwrap()["comm"], "\"\\\n\0é");
 }
 
 /// The list of what a job of 16G held. `others` are `(name, private, mapped files)`. All are in GiB.
@@ -369,7 +369,7 @@ fn slurmstepd_is_named_for_what_it_is() {
     let mut victim = at_limit(JOB, "", GIB);
     victim.record.comm = Some("slurmstepd".into());
     (victim.record.uid, victim.record.task) = (Some(0), None);
-    assert!(told(&[victim]).contains("was slurmstepd, the part of Slurm that runs step 4711.0. "));
+    assert!(told(&[victim]).contains("was slurmstepd, the part of Slurm that runs step 4711.0.\n"));
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub struct Run {
     pub invokers: Vec<String>,
     /// Each hog's own word on its job, step and task, by pid.
     roll: HashMap<u64, Vec<String>>,
+    /// The uptime at which each step's last `task_exit` began, by `JOB.STEP`.
+    task_exits: HashMap<String, i64>,
 }
 
 /// A `Killed process` line, with the cgroup from the line before it.
@@ -83,6 +85,12 @@ impl Run {
                 .map(|line| line.trim_start().into())
                 .collect(),
             roll: files["roll"].lines().map(signature).collect(),
+            task_exits: (files["kmsg"].lines())
+                .filter_map(|line| line.split_once(";task-exit "))
+                .map(|(prefix, step)| {
+                    (step.into(), prefix.split(',').nth(2).unwrap().parse().unwrap())
+                })
+                .collect(),
         }
     }
 
@@ -169,18 +177,16 @@ impl Run {
         self.records_are_right().told_just(is_theirs)
     }
 
-    /// A killed task's orphan can die after the step's last task, too late for the user's stderr.
-    /// That fits this victim: its task had been killed, and the step has told nothing since.
-    pub fn is_late_orphan(&self, record: &Value) -> bool {
-        let shares = |other: &Value, key: &str| other[key] == record[key];
-        let of_the_step = |other: &&Value| shares(other, "job") && shares(other, "step");
-        let is_its_task = |other: &Value| other["role"] == "task" && shares(other, "task");
-        let is_told = |other: &Value| self.stderr.contains(&format!("pid {} on ", other["pid"]));
-        let position = self.records.iter().position(|other| other == record).unwrap();
-        let (before, since) = self.records.split_at(position);
-        record["pid"].is_u64()
-            && before.iter().filter(of_the_step).any(is_its_task)
-            && !since.iter().filter(of_the_step).any(is_told)
+    /// Slurm closes the user's stderr after a step's last task, and an orphan can die later than that.
+    /// It needs the helper `log_task_exits`.
+    pub fn was_too_late_to_tell(&self, record: &Value) -> bool {
+        let step = format!("{}.{}", record["job"], record["step"].as_str().unwrap());
+        let last_exit = self.task_exits.get(&step).expect("no task's exit was logged");
+        let is_late = self
+            .victims
+            .iter()
+            .any(|victim| record["pid"] == victim.pid && victim.uptime_us > *last_exit);
+        is_late && !self.stderr.contains(&format!("pid {} on ", record["pid"]))
     }
 
     /// The same, and each victim has its task. These tasks are among them.
@@ -231,6 +237,19 @@ impl Run {
         let (number, unit) = size.split_at(size.find(['M', 'G']).unwrap());
         let mib = number.parse::<u64>().unwrap() * if unit.starts_with('G') { 1024 } else { 1 };
         assert!(format!("--mem{kind}") == option && range.contains(&mib), "--mem{kind}={size}");
+        self
+    }
+
+    /// Each record's size to try, in MiB.
+    pub fn suggested_mib(&self, ranges: &[std::ops::RangeInclusive<u64>]) -> &Self {
+        let sizes = Vec::from_iter(
+            self.records.iter().map(|it| it["suggested_mem_kb"].as_u64().unwrap_or(0) >> 10),
+        );
+        assert!(
+            sizes.len() == ranges.len()
+                && sizes.iter().zip(ranges).all(|(size, range)| range.contains(size)),
+            "{sizes:?}"
+        );
         self
     }
 

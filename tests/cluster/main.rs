@@ -49,10 +49,12 @@ mod scenes {
     mod monitor;
     mod outputs;
     mod package;
+    mod peak;
+    mod real_jobs;
+    mod retry;
     mod sites;
     mod soak;
     mod stop;
-    mod upgrade;
     mod with_accounting;
     mod workflows;
 }

@@ -13,8 +13,9 @@ fn a_kill_is_told_while_the_task_runs_on() {
 slurmstepd: error: task2: VmSize: 400M RSS: 98M
 oom-detect: pid 4242 on node17 was a child of task 2.
 oom-detect: Job 4711 reached its limit of 100M of host memory on node17, and needed more.
-oom-detect: Ask for more, such as --mem=510M. That is an estimate: the process had reserved 302M more.
-oom-detect: The job may hang now, or end with incomplete results. If it hangs, run `scancel 4711`.
+oom-detect: Ask for more, such as --mem=290M. That is an estimate: about three times as much, since nothing shows where the need ends.
+oom-detect: Only that process was killed, so the job's results may be incomplete.
+oom-detect: The job may hang now. If it does, run `scancel 4711`.
 ";
         assert_eq!(stepd.finish().stderr, expected);
     }

@@ -30,7 +30,12 @@ fn with_gpus<'a>(node: &'a Node, arguments: &str) -> Stepd<'a> {
 fn report(node: &Node, arguments: &str) -> String {
     let stepd = with_gpus(node, arguments);
     node.kill(0, 71);
-    stepd.finish().stderr
+    settled(&stepd.finish().stderr)
+}
+
+/// A step hears of a hang only if the kill is told before its tasks end.
+fn settled(stderr: &str) -> String {
+    stderr.split_inclusive('\n').filter(|line| !line.contains("may hang")).collect()
 }
 
 #[test]
@@ -40,7 +45,7 @@ fn the_steps_own_device_gets_one_line_after_the_report() {
     let stepd = with_gpus(&node, "devices");
     node.kill(0, 71);
     stepd.hears("GPU 0");
-    let stderr = stepd.finish().stderr;
+    let stderr = settled(&stepd.finish().stderr);
     let line = stderr.strip_prefix(&report(&Node::new(), "")).unwrap();
     assert!(
         line.starts_with(

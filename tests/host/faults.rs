@@ -184,16 +184,15 @@ fn the_hooks_write_what_a_late_writer_has_not_begun() {
 }
 
 #[test]
-fn the_user_is_not_told_while_the_job_is_full_but_the_record_is() {
-    let node = Node::new();
+fn a_pipe_gets_no_line_while_the_job_is_full_but_the_record_does() {
+    let (node, (mut reader, writer)) = (Node::new(), std::io::pipe().unwrap());
     node.fill_the_job();
-    let stepd = Stepd::start(&node, "");
+    let _stepd = Stepd::spawn(&node, Stepd::command(), Some(writer.into())).launch("", 1);
     let before = std::time::Instant::now();
     node.kill(0, 71);
-    stepd.hears("pid 71");
+    std::io::Read::read_exact(&mut reader, &mut [0]).unwrap();
     assert!(before.elapsed().as_secs() >= 3, "it did not wait for headroom");
-    let changed = |file| node.path(file).metadata().unwrap().modified().unwrap();
-    assert!(changed("record") < changed("stderr"));
+    assert!(node.read("record").contains("\"pid\":71"));
 }
 
 #[test]

@@ -90,7 +90,7 @@ fn the_record_has_every_key_and_is_private() {
         "total_vm_kb": 409600, "rss_kb": 100352, "anon_rss_kb": 98304, "file_rss_kb": 1024,
         "shmem_rss_kb": 1024, "limit_kb": 102400,
         "cause": "job_limit", "source": "kmsg", "command": null, "rank": null, "run_time_ms": null,
-        "array_job": null, "array_task": null, "suggested_mem_kb": 522240, "facts": null,
+        "array_job": null, "array_task": null, "suggested_mem_kb": 296960, "facts": null,
     });
     assert_eq!(record, expected);
     assert_eq!(fs::metadata(node.path("record")).unwrap().permissions().mode() & 0o777, 0o640);

@@ -31,7 +31,8 @@ struct option {
     int has_value, number;
     int (*callback)(int number, const char *value, int is_remote);
 };
-static struct option warn_option;
+static struct option options[8];
+static int option_count;
 
 static uint32_t setting(const char *name, uint32_t otherwise) {
     const char *value = getenv(name);
@@ -41,8 +42,16 @@ static uint32_t setting(const char *name, uint32_t otherwise) {
 int spank_remote(void *spank) { return spank && setting("REMOTE", 1); }
 
 int spank_option_register(const void *spank, const struct option *option) {
-    if (!strcmp(option->name, "oom-warn")) warn_option = *option;
+    options[option_count++ % 8] = *option;
     return !spank;
+}
+
+/* As for --oom-NAME=VALUE. */
+static int give_option(const char *name, const char *value) {
+    for (const struct option *it = options; it < options + 8 && it->name; it++) {
+        if (!strcmp(it->name + strlen("oom-"), name)) return it->callback(it->number, value, spank_remote(&task));
+    }
+    return -1;
 }
 
 int spank_get_item(void *spank, unsigned item, ...) {
@@ -119,7 +128,7 @@ static int obey(const char *library, int count, char **words) {
     if (!strcmp(verb, "unset") && count == 2) return unsetenv(words[1]);
     if (!strcmp(verb, "no-descriptors")) return setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, 3});
     if (!strcmp(verb, "close-stderr")) return close(2);
-    if (!strcmp(verb, "warn") && count == 2) return warn_option.callback(0, words[1], spank_remote(&task));
+    
     if (!strcmp(verb, "exit")) return call("slurm_spank_exit", 0, NULL);
     if (!strcmp(verb, "init")) {
         has_user = 0;
@@ -127,6 +136,7 @@ static int obey(const char *library, int count, char **words) {
         has_user = 1;
         return result;
     }
+    if (count == 2) return give_option(verb, words[1]);
     if (count != 4) return -1;
     task.id = (uint32_t)atol(words[1]);
     task.pid = (uint32_t)atol(words[2]);

@@ -266,7 +266,8 @@ impl<N: Node> Reader<'_, N> {
                 self.update(pid, |it| (it.stat, it.checked_at) = (stat, self.node.now()));
             }
             Some(_) => _ = self.read_in_full(pid, handle, counter)?,
-            None => lock(self.shared).forget(|other| other == pid),
+            // It may be a victim whose line has not been read yet. The next roll call forgets it.
+            None => self.update(pid, |it| it.checked_at = self.node.now()),
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 mod world;
 
 use oomwatch::attribution::*;
-use oomwatch::protocol::Wire;
+
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 use world::{Faults, TASKS, UID, World, task_pid};
@@ -43,7 +43,9 @@ impl Reporter {
     }
 
     fn hand_over(&mut self, now: Instant) {
-        let progress = Progress::decode(&self.attribution.progress().encode()).unwrap();
+        let progress =
+            postcard::from_bytes(&postcard::to_allocvec(&self.attribution.progress()).unwrap())
+                .unwrap();
         self.attribution = Self::new().attribution;
         for &(task, by_sigkill) in &self.exits {
             self.attribution.task_ended(task, task_pid(task), by_sigkill, now);
@@ -165,5 +167,5 @@ fn what_is_kept_to_pair_the_log_with_the_list_stays_small() {
         attribution.weigh(observations, &mut |_| reported += 1);
     }
     assert_eq!(reported, 20_000);
-    assert!(attribution.progress().encode().len() < 1000);
+    assert!(postcard::to_allocvec(&attribution.progress()).unwrap().len() < 1000);
 }

@@ -17,7 +17,7 @@ scene!(a_task_whose_main_thread_has_ended_is_still_the_task, "srun --mem=100 hog
 scene!(
     two_jobs_of_one_user_storm_together,
     seconds = 300,
-    "plugin max_reports=100
+    "plugin max_reports=100; log_task_exits
      storm() { srun -J $1 -n2 --mem=20 bash -c 'flock turn-$0 fallocate -l 16M /dev/shm/$0
          echo job $SLURM_JOB_ID; touch $0; until [[ -e a && -e b ]]; do sleep 0.1; done
          hog-storm 12; flock -F turn-$0 hog-storm 8; exit' $1; }
@@ -30,7 +30,8 @@ scene!(
             run.victims.len() >= 80 && run.victims.iter().any(|victim| victim.cgroup.is_none())
         );
         run.records_are_right().told_just(|record| {
-            run.stdout.contains(&format!("job {}\n", record["job"])) && !run.is_late_orphan(record)
+            run.stdout.contains(&format!("job {}\n", record["job"]))
+                && !run.was_too_late_to_tell(record)
         });
     }
 );

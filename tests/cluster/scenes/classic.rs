@@ -115,7 +115,7 @@ scene!(node, seconds = 400, "srun --mem=8000 hog 2000", |run| {
 scene!(
     storm,
     seconds = 300,
-    "plugin max_reports=100
+    "plugin max_reports=100; log_task_exits
      until has_killed 64; do
          srun -n4 --mem=24 sh -c 'flock turn fallocate -l 16M /dev/shm/ballast
              hog-storm 8; exec flock -F turn hog-storm 8'
@@ -125,6 +125,6 @@ scene!(
         assert!(
             run.victims.len() >= 64 && run.victims.iter().any(|victim| victim.cgroup.is_none())
         );
-        run.is_exact_for(|record| !run.is_late_orphan(record)).has_the_kernels_times();
+        run.is_exact_for(|record| !run.was_too_late_to_tell(record)).has_the_kernels_times();
     }
 );

@@ -3,7 +3,8 @@
 //! Each paired script prints a line `WAY lost N` per run: how many innocent processes did not live to its end.
 //! The guest's console has them as they come.
 
-use crate::guest::cell;
+use super::retry::STAGES;
+use crate::guest::{cell, is_v1};
 use crate::judge::Run;
 use std::collections::BTreeMap;
 
@@ -106,6 +107,82 @@ scene!(storms, seconds = 7200, STORMS, |run| {
     compare(&run, "storm-parent", 6);
     assert!(run.records.len() >= 2000);
 });
+
+// `--no-requeue` leaves a plain stop, and the file for the epilog has its judgement.
+scene!(
+    races,
+    from = "22.05",
+    seconds = 3600,
+    format!(
+        "measure_harm; plugin epilog; undo rm -r /run/oom-detect-jobs; {STAGES}; busy CONT
+         for kind in ${{!stages[@]}}; do for ((round = 0; round < {}; round++)); do
+             submit --mem=70 --oom-retry --no-requeue $kind $kind$round; await has_left $job
+             judged=$(jq -r 'select(.retry) | .handoff.script | if type == \"object\" then \"still\" else \"unsure\" end' /run/oom-detect-jobs/$job.*/batch)
+             echo $kind ${{judged:-unsure}} $(ls $kind$round.* 2>&- | grep -cv txt) | tee /dev/console
+         done; done",
+        races_of_each_kind()
+    ),
+    |run| {
+        for kind in ["script", "pipeline", "background", "srun"] {
+            let count = |end: &str| run.stdout.lines().filter(|line| line.starts_with(&format!("{kind} {end}"))).count();
+            eprint!("\n  {kind}: {} of {} stood still, and {} others ran no next line ", count("still"), count(""), count("unsure 0"));
+            assert_eq!((count(""), count("still")), (races_of_each_kind(), count("still 0")), "{kind}");
+            assert!(is_v1() || count("still") * 10 >= count("") * 9, "{kind}");
+        }
+    }
+);
+
+fn races_of_each_kind() -> usize {
+    if cell() == "24.11" { 25 } else { 10 }
+}
+
+// Each kill comes while slurmstepd may still be passing on the line about the one before.
+scene!(
+    short_storms,
+    from = "26.05",
+    seconds = 7200,
+    r#"trace_invokers; ways=(no_plugin plugin)
+     for round in {1..200}; do for turn in 0 1; do
+         way=${ways[(round + turn) % 2]}; $way
+         as alice timeout -k 5 100 srun --mem=30 sh -c 'head -c 23M /dev/zero >/dev/shm/ballast; echo $SLURM_JOB_ID; exec hog-storm 12' >out 2>/dev/null
+         echo $way $(head -n1 out) lost $((1 - $(grep -c intact out))) | tee /dev/console; rm -f /dev/shm/ballast
+     done; done"#,
+    |run| {
+        let jobs = |way| {
+            Vec::from_iter(
+                run.stdout.lines().filter_map(|line| line.strip_prefix(way)?.split_once(" lost ")),
+            )
+        };
+        let [without, with] = ["no_plugin ", "plugin "].map(jobs);
+        let lost = |jobs: &[(&str, &str)]| jobs.iter().filter(|(_, lost)| *lost != "0").count();
+        eprintln!(
+            "\n  parents lost in 200 storms: {} with no plugin, {} with it",
+            lost(&without),
+            lost(&with)
+        );
+        assert_eq!((without.len(), with.len()), (200, 200));
+        let has_the_plugin = |job: &str| with.iter().any(|(its, _)| *its == job);
+        let recorded = |pid: u64| run.records.iter().any(|record| record["pid"] == pid);
+        let theirs = run
+            .victims
+            .iter()
+            .filter(|it| run.truth(it.pid).is_some_and(|truth| has_the_plugin(&truth[0])));
+        assert!(run.records.len() >= theirs.count(), "a record is lost");
+        for parent in
+            run.victims.iter().filter(|it| it.line.contains(" (storm-parent) ") && recorded(it.pid))
+        {
+            let names_it = |line: &&String| {
+                line.split_whitespace().any(|word| word == format!("pid={}", parent.pid))
+            };
+            let invokers =
+                Vec::from_iter(run.invokers.iter().filter(names_it).map(|line| thread_name(line)));
+            assert!(
+                invokers.iter().all(|name| name.contains("storm")),
+                "{invokers:?} cost {parent:?}"
+            );
+        }
+    }
+);
 
 // slurmstepd allocates when the stopped task ends. Only in a few runs is the victim's memory not yet free by then.
 scene!(

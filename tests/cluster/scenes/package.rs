@@ -49,8 +49,7 @@ scene!(
 
 scene!(
     the_example_epilog_reads_the_record,
-    "install_package; reconfigure Epilog=/usr/libexec/oom-detect/epilog.sh; cmp /usr/{libexec,share/doc}/oom-detect/epilog.sh
-     test -x /usr/share/doc/oom-detect/epilog.sh || echo the released path is gone
+    "install_package; reconfigure Epilog=/usr/libexec/oom-detect/epilog.sh
      srun true; srun --mem=60 hog 400; idle
      journalctl --sync; journalctl -t oom-epilog -o cat",
     |run| {

@@ -1,4 +1,4 @@
-//! `--oom-action`, and what `--oom-retry` does at a site without the epilog.
+//! `--oom-action`, and what `--oom-retry` does at a site that has not switched it on.
 
 /// Task 1 is gone before task 0 loses a child, so Slurm's own check misses the kill.
 const HANGS: &str = "hangs='[ $SLURM_PROCID = 1 ] && exit; sleep 1; hog 400; sleep 1000'";
@@ -59,6 +59,15 @@ scene!(
          echo $$ >pid; until [ -e limited ]; do sleep 0.1; done; exec hog 400' &
      await test -s pid; limit $(<pid) 30M; touch limited; wait $!",
     |run| assert_ne!(run.says("The step is stopped now").status, 0)
+);
+
+scene!(
+    only_a_step_that_runs_on_with_nobody_at_a_terminal_hears_of_a_hang,
+    "srun --mem=60 sh -c 'hog 400; sleep 4' 2>&1 | grep -c 'may hang'
+     python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' setpriv --reuid alice --regid alice --init-groups choom -n 0 -- \\
+         srun --pty --mem=60 sh -c 'hog 400; sleep 4' >shell </dev/null; grep -c 'may hang' shell; grep -c 'Ask for more' shell
+     srun --help | grep -e --oom-retry",
+    |run| assert!(run.stdout.starts_with("1\n0\n1\n") && run.stdout.contains("--oom-retry=[N]"))
 );
 
 scene!(

@@ -1,103 +1,105 @@
-//! What can come between a kill and the next run. Every scene also demands that no node is drained.
+//! What can come between a kill and the next run. Every scene also demands that no node is drained, and nothing lingers.
 
-const SUBMIT: &str = "accounting; watch_the_epilog
-    dies() { submit --mem=60 --oom-retry \"$@\" --wrap 'hog 90'; }";
+/// `at STAGE` submits a job that dies, and returns when the stop or the retry has come that far.
+const STAGES: &str = r#"accounting; watch_our_calls; undo rm -f /run/oom-detect-{fault,paused}
+    at() {
+        local script='echo run >>runs; echo $SLURM_RESTART_COUNT; hog 90; echo goes on' nodes=; rm -f runs paused pause-at-* /run/oom-detect-{fault,paused}
+        if [[ $1 == --batch ]]; then nodes='-p two -N2' script=${script/hog/srun -N1 -n1 -w node2 hog}; fi
+        if [[ $1 == suspended ]]; then PLUGIN=/opt/guest/debug/oom-detect.so plugin epilog; echo suspended >/run/oom-detect-fault; else plugin epilog; pause_at $1; fi
+        submit $nodes --mem=60 --oom-retry=2 --wrap "$script"; await_in_the_queue eval 'test -e paused -o -e /run/oom-detect-paused'
+    }
+    ends() {
+        rm -f paused /run/oom-detect-{fault,paused}; runs $1
+        echo "$1 ran $(wc -l <runs), has $(cat slurm-$job.out* | grep -c '^[0-9]*$') outputs, went on $(cat slurm-$job.out.* 2>&- | grep -c 'goes on')"
+    }"#;
 
 scene!(
-    a_cancelled_job_never_runs_again,
+    a_job_that_is_cancelled_at_any_stage_never_runs_again,
     from = "22.05",
-    seconds = 500,
+    seconds = 600,
     format!(
-        "{SUBMIT}
-         submit --mem=60 --oom-retry -o running --wrap 'trap \"exit 1\" TERM; srun hog 90; touch waits; sleep 1000 & wait'
-         await test -e waits; as alice scancel $job; runs running; tail -n1 running
-         pause_at update; dies; await_pause; as alice scancel $job; resume; runs between
-         dies; await_in_the_queue grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; runs waiting
-         grep -l 'This is run' slurm-*.out* >&2"
+        "{STAGES}
+         for stage in suspended --batch --noheader --all requeue update; do at $stage; as alice scancel $job; ends $stage; done
+         at update; resume; await_in_the_queue grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; ends waiting"
     ),
     |run| {
-        run.ran("running", &["CANCELLED"]).prints("it was cancelled, or Slurm ended it.");
-        assert_eq!(run.lacks("slurm-").victims.len(), 3);
-        run.never_ran_again("between").never_ran_again("waiting");
+        for stage in ["suspended", "--batch", "--noheader", "--all", "requeue"] {
+            run.ran(stage, &["CANCELLED"]).prints(&format!("{stage} ran 1, has 1 outputs, went on 0"));
+        }
+        for stage in ["update", "waiting"] {
+            run.never_ran_again(stage).prints(&format!("{stage} ran 1, has 1 outputs, went on 0"));
+        }
     }
 );
 
 scene!(
-    an_epilog_that_is_killed_strands_no_job,
+    a_helper_that_is_killed_at_any_stage_strands_no_job,
     from = "22.05",
-    seconds = 500,
+    seconds = 600,
     format!(
-        "{SUBMIT}
-         for verb in requeue update; do
-             pause_at $verb; dies; await_pause; pkill -KILL -x 'oom-detect|exe|scontrol'; resume; runs $verb
-             cat slurm-$job.out* | grep -c 'reached its limit of 60M'
-         done"
+        "{STAGES}\nfor stage in --batch --noheader --all requeue update; do at $stage; pkill -KILL -x oom-detect-help; ends $stage; notes; done"
     ),
     |run| {
-        run.prints("requeue: OUT_OF_MEMORY 60M\n1\n").ran("update", &["REQUEUED", "REQUEUED", "COMPLETED"]);
-        assert!(run.stdout.ends_with("\n2\n"));
+        for stage in ["--batch", "--noheader", "--all", "requeue"] {
+            run.prints(&format!("{stage} ran 1, has 1 outputs, went on 0"));
+        }
+        // The run with its old size uses up a try.
+        run.ran("update", &["REQUEUED", "REQUEUED", "COMPLETED"])
+            .prints("update ran 3, has 3 outputs, went on 0");
+        run.notes("retry=old_size)");
     }
 );
 
 scene!(
-    a_second_node_does_not_undo_a_cancel,
+    a_monitor_that_is_killed_or_stopped_at_any_stage_leaves_nothing_suspended,
     from = "22.05",
-    seconds = 500,
+    seconds = 600,
     format!(
-        "{SUBMIT}
-         mkdir -p /etc/slurm/late; undo rm -r /etc/slurm/late; undo mv /etc/slurm/late/epilog /usr/libexec/oom-detect/
-         mv /usr/libexec/oom-detect/epilog /etc/slurm/late/
-         echo '#!/bin/sh
-             [ $SLURMD_NODENAME = node2 ] || until [ -e /scene/work/go ]; do sleep 0.1; done
-             exec /etc/slurm/late/epilog' | install /dev/stdin /usr/libexec/oom-detect/epilog
-         cancel_between_the_nodes() {{
-             submit -p two -N2 --mem=60 --oom-retry --wrap 'sleep 3; srun -N1 -n1 -w node2 hog 90; hog 90'
-             await_in_the_queue grep -qs 'runs it again' slurm-$job.out.job$job.run1; as alice scancel $job; touch go
-             runs $1; echo $1 requeued $(grep -c requeue calls); rm go; : >calls
-         }}
-         cancel_between_the_nodes monitor; plugin epilog monitor=none; cancel_between_the_nodes alone"
+        "{STAGES}
+         for stage in suspended --batch --noheader requeue update; do at $stage; kill -KILL $(monitors); ends $stage; done
+         at suspended; kill -STOP $(monitors); ends stopped"
     ),
     |run| {
-        run.never_ran_again("monitor").prints("monitor requeued 1\n");
-        assert_eq!(run.never_ran_again("alone").prints("alone requeued 1\n").victims.len(), 4);
+        for stage in ["suspended", "stopped"] {
+            run.prints(&format!("{stage} ran 1, has 1 outputs, went on 0"));
+        }
+        for stage in ["--batch", "--noheader", "requeue", "update"] {
+            run.ran(stage, &["REQUEUED", "COMPLETED"]).prints(&format!("{stage} ran 2, has 2 outputs, went on 0"));
+        }
     }
 );
 
 scene!(
-    the_epilog_ends_in_time_with_the_daemons_down,
+    with_the_daemons_down_the_step_ends_in_time_and_no_output_is_lost,
     from = "22.05",
-    seconds = 500,
+    seconds = 700,
     format!(
-        "{SUBMIT}
-         signal() {{ systemctl kill --signal=$1 \"${{@:2}}\"; }}
-         pause_at --details; dies; await_pause; signal STOP controller database; undo signal CONT controller database
-         began=$SECONDS; resume; pidwait -x oom-detect; echo seconds $((SECONDS - began))
-         signal CONT controller database; runs frozen
-         systemctl stop database; dies; await_in_the_queue grep -qs 'This is run 2' slurm-$job.out; await has_left $job
-         start_slurmdbd; await eval '[[ $(sacct -nX -j $job) = *COMPLETED* ]]'; runs without"
+        "{STAGES}
+         signal() {{ systemctl kill --signal=$1 \"${{@:2}}\"; }}; undo signal CONT controller database
+         for stage in --noheader requeue update; do
+             at $stage; signal STOP controller database; began=$SECONDS; resume
+             await eval '! pgrep -x oom-detect-moni >/dev/null'; echo seconds $((SECONDS - began))
+             signal CONT controller database; ends $stage
+         done
+         systemctl stop database; at update; resume; await_in_the_queue grep -qs 'This is run 2' slurm-$job.out; await has_left $job
+         start_slurmdbd; await eval '[[ $(sacct -nX -j $job) = *COMPLETED* ]]'; ends without"
     ),
     |run| {
-        let seconds = run.stdout.lines().find_map(|line| line.strip_prefix("seconds ")).unwrap();
-        assert!(seconds.parse::<u32>().unwrap() <= 45);
-        run.ran("frozen", &["OUT_OF_MEMORY"]).ran("without", &["REQUEUED", "COMPLETED"]);
+        for line in run.stdout.lines() {
+            let number = |after| line.split_once(after)?.1.split([' ', ',']).next()?.parse::<u32>().ok();
+            assert!(number("seconds ") <= Some(25) && number(" ran ") <= Some(3), "{line}");
+            assert!(number(" ran ") == number(" has ") && number(" went on ") <= Some(0), "{line}");
+        }
+        run.prints("--noheader ran 1,").ran("without", &["REQUEUED", "COMPLETED"]);
     }
 );
 
 scene!(
-    what_a_user_sets_reaches_no_command_and_no_other_job,
+    an_output_that_its_user_cannot_move_means_no_retry,
     from = "22.05",
-    seconds = 400,
-    format!(
-        "{SUBMIT}
-         bobs=$(as bob sbatch --parsable --hold --mem=50 --wrap true); echo secret >roots; chmod 644 roots
-         text='$(touch MARK);MARK JobId='$bobs
-         SLURM_ARRAY_JOB_ID=$bobs SLURM_ARRAY_TASK_ID=0 dies -J \"$text\" --comment=\"$text\" -o \"%x.out\"
-         await has_left $job; squeue -h -j $bobs -o 'bob: %T %m'; scancel $bobs; runs job
-         pause_at --details; dies -o link; await_pause; ln -sf /scene/work/roots link; chmod 755 .; resume
-         runs linked; chmod 777 .; cat roots; ls MARK roots?* 2>&-; grep -E \"MARK|[= ]$bobs\\b\" calls"
-    ),
-    |run| {
-        assert!(run.ran("job", &["REQUEUED", "COMPLETED"]).stdout.starts_with("bob: PENDING 50M\n"));
-        assert!(run.stdout.ends_with("linked: OUT_OF_MEMORY 60M\nsecret\n"));
-    }
+    seconds = 300,
+    "accounting; watch_our_calls
+     pause_at --all; submit --mem=60 --oom-retry -o out --wrap 'hog 90'; await_pause; chmod 755 .; resume
+     runs closed; chmod 777 .; ls out?* 2>&-; grep -c 'its output could not be kept' out",
+    |run| assert_eq!(run.stdout, "closed: OUT_OF_MEMORY 60M\n1\n")
 );

@@ -1,4 +1,4 @@
-//! `sbatch --oom-retry`.
+//! `sbatch --oom-retry`, with the sizes and states that the accounting shows.
 
 const AGAIN: &[&str] = &["REQUEUED", "COMPLETED"];
 
@@ -16,7 +16,7 @@ print(\"starts\", flush=True); multiprocessing.get_context(\"fork\").Pool(3).map
     |run| {
         run.ran("pool", AGAIN).ran("large", AGAIN).prints("pool done").prints("array done");
         run.prints(".run1 <==\n").prints("so --oom-retry runs it again, with --mem=");
-        run.prints("This is run 2. Run 1 ran out of memory").prints("The earlier output is in err.job");
+        run.prints("This is run 2. Run 1 needed more memory").prints("The earlier output is in err.job");
         run.notes("oom-detect(cause=job_limit limit=100M node=node1 more_memory_helps=yes estimate=");
         run.prints("(COMPLETED): a process was killed for memory in run 1 of 2. From the report in ");
         assert_eq!(run.runs("large")[1].1 << 10, run.records.last().unwrap()["suggested_mem_kb"]);
@@ -40,10 +40,10 @@ scene!(
 );
 
 scene!(
-    a_job_without_a_kill_runs_once_and_its_epilog_asks_nothing,
+    a_job_without_a_kill_runs_once_and_calls_no_command,
     from = "22.05",
     seconds = 300,
-    "accounting; watch_the_epilog
+    "accounting; watch_our_calls
      submit --oom-retry --wrap 'exit 3'; runs fails
      submit --oom-retry --wrap 'kill -9 $$'; runs killed; lookup --json $job; cat calls slurm-*.out* >&2",
     |run| {
@@ -53,21 +53,17 @@ scene!(
 );
 
 scene!(
-    two_nodes_with_a_kill_on_each_retry_once,
+    two_nodes_with_a_kill_on_each_leave_one_note,
     from = "22.05",
     seconds = 400,
-    "accounting; watch_the_epilog
+    "accounting
      submit -p two -N2 --mem=60 --oom-retry --wrap '
          srun -N1 -n1 -w node1 hog 90 & srun -N1 -n1 -w node2 hog 90 & wait'
-     runs both; notes; cat slurm-$job.out.*; grep -E 'requeue|update' calls",
-    |run| {
-        assert_eq!(run.ran("both", AGAIN).victims.len(), 2);
-        run.prints("memory on node1")
-            .prints("memory on node2")
-            .prints("alice scontrol update JobId=");
-        assert_eq!(run.stdout.matches("oom-detect(").count(), 1);
-        assert!(!run.stdout.contains("root scontrol"));
-    }
+     runs both; notes",
+    |run| assert_eq!(
+        run.ran("both", AGAIN).notes(" retry=--mem=171M)").stdout.matches("oom-detect(").count(),
+        1
+    )
 );
 
 scene!(
@@ -96,7 +92,7 @@ scene!(
      sacctmgr -i add qos tight MaxTRESPerJob=mem=70 >/dev/null; sacctmgr -i modify user alice set qos+=tight >/dev/null
      submit -p small --mem=60 --oom-retry --wrap 'hog 400'; small=$job
      submit --qos=tight --mem=60 --oom-retry --wrap 'hog 400'
-     runs qos; runs partition $small; tail -qn1 slurm-*.out",
+     runs qos; runs partition $small; cat slurm-*.out",
     |run| {
         assert_eq!(run.runs("partition"), [("REQUEUED", 60), ("OUT_OF_MEMORY", 80)]);
         assert_eq!(run.runs("qos"), [("REQUEUED", 60), ("OUT_OF_MEMORY", 70)]);
@@ -128,7 +124,7 @@ scene!(
      submit -n2 --mem=100 --oom-retry -o step --wrap 'srun -n1 --mem=40 hog 60'; step=$job
      submit --mem=60 --oom-retry --no-requeue -o once --wrap 'sleep 5; hog 90'; once=$job
      submit --mem=20 --oom-retry=1 -o last --wrap 'hog 150; hog 700'
-     runs last; runs step $step; runs once $once; notes; head -n1 once; tail -qn1 step once last",
+     runs last; runs step $step; runs once $once; notes; head -n1 once; cat step once last",
     |run| {
         run.ran("last", &["REQUEUED", "OUT_OF_MEMORY"])
             .prints(" retry=last_try)")
@@ -147,7 +143,7 @@ scene!(
      submit --mem=60 --oom-retry=1 --wrap '[ \"$SLURM_RESTART_COUNT\" ] || { scontrol requeue $SLURM_JOB_ID; sleep 100; }; hog 90'
      runs job; cat slurm-$job.out*",
     |run| {
-        run.ran("job", &["REQUEUED", "REQUEUED", "COMPLETED"]).prints("This is run 3. Run 2 ran out");
+        run.ran("job", &["REQUEUED", "REQUEUED", "COMPLETED"]).prints("This is run 3. Run 2 needed more");
         assert_eq!(run.stdout.matches("This is run").count(), 1);
     }
 );

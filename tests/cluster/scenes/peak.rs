@@ -1,0 +1,77 @@
+//! `--oom-peak`, and the arguments `peak` and `peaks=`.
+
+use crate::guest::{cell, is_from};
+
+/// Each job with its need in MiB, and whether its cached files can hide a spike.
+const JOBS: [(&str, u64, bool, &str); 6] = [
+    ("reads", 100, true, "hog 100 99 & sleep 3; cat big >/dev/null; kill $!"),
+    ("spike", 150, false, "sleep 3; hog 150; sleep 3"),
+    ("workers", 160, false, "for n in 1 2 3 4; do hog 40 3 & done; wait"),
+    ("shm", 120, false, "head -c 120M /dev/zero >/dev/shm/a; sleep 1; rm /dev/shm/a"),
+    ("steps", 140, false, "srun hog 60; srun hog 140; srun hog 30"),
+    ("spike_then_reads", 150, true, "hog 150; cat big >/dev/null"),
+];
+
+fn each_job() -> String {
+    let lines = JOBS.map(|(name, _, _, script)| format!("measure {name} '{script}'\n"));
+    r#"head -c 400M /dev/zero >big; sync
+     forget() { dd if=big iflag=nocache count=0 status=none; }
+     measure() {
+         forget; submit --mem=300 --oom-peak -o $1 --wrap "$2"; await has_left $job; cat $1 >&2
+         local answer=($(lookup --json $job 2>&- | jq '.peak_mem_mb, .enough_mem_mb'))
+         forget; submit --mem=${answer[1]} -o again --wrap "$2"; await has_left $job; cat again >&2
+         echo $1 ${answer[@]} $(outcome again)
+     }
+     "#
+    .to_owned()
+        + &lines.concat()
+}
+
+scene!(the_size_that_a_job_is_told_is_enough_and_not_much_more, seconds = 600, each_job(), |run| {
+    assert!(run.victims.is_empty());
+    for ((name, need, can_hide_a_spike, _), line) in JOBS.into_iter().zip(run.stdout.lines()) {
+        let words = Vec::from_iter(line.split(' '));
+        let [peak, enough] = [1, 2].map(|at| words[at].parse::<u64>().unwrap());
+        eprint!("\n  {name}: needs {need}M, peak {peak}M, told {enough}M ");
+        assert!(peak >= need && words[4] == "COMPLETED", "{line}");
+        assert!(
+            enough <= need * 3 / 2
+                || (can_hide_a_spike && !is_from("24.11"))
+                || (name == "spike_then_reads"),
+            "{line} on {}",
+            cell()
+        );
+    }
+    assert_eq!(
+        (run.stdout.lines().count(), run.stderr.lines().count()),
+        (JOBS.len(), 2 * JOBS.len())
+    );
+});
+
+scene!(
+    who_hears_of_the_peak,
+    seconds = 300,
+    "count() { echo $1 $(\"${@:2}\" 2>&1 | grep -c 'Peak: '); rm -f batch-*; }
+     count plain batch --wrap 'srun true'; count srun srun --oom-peak true; count steps batch --oom-peak --wrap 'srun true; srun true'
+     count salloc salloc -Q --oom-peak srun true; plugin peak; count site batch --wrap 'srun true'
+     count refused batch --oom-peak=no --wrap true; count not_srun srun true
+     batch -c2 --mem-per-cpu=100 --wrap 'hog 60'; rm batch-*; batch --wrap 'exit 1'; srun -p two -N2 --oom-peak true",
+    |run| {
+        assert_eq!(run.stdout, "plain 0\nsrun 1\nsteps 1\nsalloc 1\nsite 1\nrefused 0\nnot_srun 0\n");
+        run.says("Next time, --mem-per-cpu=").says("this peak may be incomplete").says("Its other node may have held more");
+        assert_eq!(run.stderr.matches("Peak: ").count(), 3);
+    }
+);
+
+scene!(
+    the_sites_file_has_a_line_for_each_job_and_node,
+    seconds = 300,
+    "install_package; plugin peaks=/scene/peaks; reconfigure PrologFlags=Contain
+     batch -p two -N2 --mem=200 -J fit --wrap 'srun hog 50; srun hog 20'; as bob srun --mem=100 hog 10; idle
+     jq -c '[.schema, .uid, .name, .partition, .limit_kb, (.peak_kb / 10240 | floor)]' /scene/peaks | sort; stat -c %a /scene/peaks
+     oom-detect peaks --json /scene/peaks | jq -c '[.user, .jobs]'",
+    |run| {
+        let lines = "[1,1000,\"fit\",\"two\",204800,5]\n".repeat(2) + "[1,1001,\"hog\",\"one\",102400,1]\n";
+        assert_eq!(run.is_silent().stdout, lines + "600\n[\"alice\",1]\n[\"bob\",1]\n");
+    }
+);
