@@ -84,11 +84,15 @@ fn play(scene: &Scene) -> Result<Completion, Failed> {
 
 /// The standard harness cannot skip a test once it has started, and so would count it as passed.
 fn main() -> std::process::ExitCode {
-    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    let mut arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     if !(arguments.ignored || arguments.include_ignored || arguments.list) {
         println!("The scenes need the virtual cluster, and are left out: run `make test`.");
     }
     let mut scenes: Vec<&Scene> = inventory::iter::<Scene>().collect();
+    // A guest takes long to boot, so one run can have several filters, with commas between them.
+    if let Some(filters) = arguments.filter.take_if(|it| it.contains(',')) {
+        scenes.retain(|scene| filters.split(',').any(|filter| scene.name.contains(filter)));
+    }
     scenes.sort_by_key(|scene| scene.name);
     let trial = |scene: &'static Scene| {
         let name = scene.name.trim_start_matches("cluster::");

@@ -113,7 +113,7 @@ impl Gauge {
         let ms = u64::try_from((now - self.read_at).as_millis()).unwrap_or(u64::MAX);
         self.kb_per_second = grown_kb.saturating_mul(1000) / ms.max(1);
         (self.read_at, self.reading) = (now, Some(reading));
-        self.history.add(now, reading.most_need_kb(), reading.notable_kb() / 4);
+        self.history.add(now, reading.most_need_kb(), reading.is_near_a_limit(), reading.notable_kb() / 4);
         let has_changed = self.differs_from(self.held_at_the_last_change);
         if has_changed {
             self.held_at_the_last_change = Some(reading.most_need_kb());
@@ -141,15 +141,18 @@ impl Gauge {
         }
     }
 
-    /// Statistics that have not moved while the usage has, or while the job met its limit, are refreshed.
+    /// Statistics are refreshed if they have not followed the usage, or have not moved while the job met its limit.
     fn fresh_stats(&mut self, node: &impl Node, usage_kb: u64) -> Option<Stats> {
         let mut stats = node.stats(&self.cgroup)?;
         let is_at_the_limit = self.reading.is_some_and(|it| it.is_near_a_limit());
         let times_full = is_at_the_limit.then(|| node.events(&self.cgroup, "max")).flatten();
-        if let Some((_, then_kb, times_then)) = self.fresh.filter(|&(old, ..)| old == stats) {
-            if usage_kb.abs_diff(then_kb) <= STALE_KB && times_full == times_then {
-                return Some(stats);
-            }
+        let (old, then_kb, times_then) = self.fresh.unwrap_or_default();
+        let has_moved = usage_kb.abs_diff(then_kb) > STALE_KB;
+        if old == stats && !has_moved && times_full == times_then {
+            return Some(stats);
+        }
+        let unexplained_kb = Memory { usage_kb: Some(usage_kb), ..stats.memory }.unexplained_kb();
+        if old == stats || (has_moved && unexplained_kb > Some(STALE_KB.max(stats.memory.held_kb() / 16))) {
             node.refresh_stats(&self.cgroup);
             stats = node.stats(&self.cgroup)?;
         }

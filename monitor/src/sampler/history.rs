@@ -10,12 +10,15 @@ const SHORTEST_STEADY: Duration = Duration::from_millis(1500);
 const LONG_STEADY: Duration = Duration::from_secs(60);
 /// Two samples that lie further apart do not show how the memory grew between them.
 const LONGEST_SUDDEN: Duration = Duration::from_secs(5);
+const OLDEST_STATISTICS: Duration = Duration::from_secs(2);
 const FEWEST_STEADY_POINTS: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
 struct Point {
     at: Instant,
     kb: u64,
+    /// While cached files fill the limit, only the statistics show growth, and nothing shows their age.
+    may_be_old: bool,
 }
 
 #[derive(Debug, Default)]
@@ -27,14 +30,14 @@ pub fn ms(time: Duration) -> u64 {
 
 impl History {
     /// A stretch that stays within `noise_kb` is kept as its two ends.
-    pub(super) fn add(&mut self, at: Instant, kb: u64, noise_kb: u64) {
+    pub(super) fn add(&mut self, at: Instant, kb: u64, may_be_old: bool, noise_kb: u64) {
         let points = &mut self.0;
         if let [.., start, end] = points[..]
             && start.kb.abs_diff(end.kb).max(start.kb.abs_diff(kb)) < noise_kb
         {
             points.pop();
         }
-        points.push(Point { at, kb });
+        points.push(Point { at, kb, may_be_old });
         if points.len() > MAX_POINTS {
             let rise_across = |&index: &usize| points[index - 1].kb.abs_diff(points[index + 1].kb);
             let least_telling = (1..MAX_POINTS / 4 * 3).min_by_key(rise_across);
@@ -53,7 +56,7 @@ impl History {
 
     /// How it came to its limit at that time.
     pub fn growth(&self, limit_kb: u64, killed_at: Instant) -> Option<Growth> {
-        let (points, end) = (self.before(killed_at), Point { at: killed_at, kb: limit_kb });
+        let (points, end) = (self.before(killed_at), Point { at: killed_at, kb: limit_kb, may_be_old: false });
         // A job can linger just under its limit, while the kernel drops its last cached files.
         let arrival = points.iter().rposition(|point| point.kb < limit_kb - limit_kb / 16);
         let before_it = arrival.and_then(|last| points.get(..last + 2)?.split_last());
@@ -90,7 +93,7 @@ fn sudden(points: &[Point], end: Point) -> Option<Growth> {
     let lowest_kb = recent.clone().chain(points.last()).map(|point| point.kb).min()?;
     let start = points.iter().rfind(|point| point.kb <= lowest_kb + end.kb / 32)?;
     let kb = end.kb.checked_sub(start.kb).filter(|&kb| kb >= end.kb / 4)?;
-    let time = end.at - start.at;
+    let time = end.at - start.at + if start.may_be_old { OLDEST_STATISTICS } else { Duration::ZERO };
     (time <= LONGEST_SUDDEN).then_some(Growth::Sudden { kb, ms: ms(time) })
 }
 
@@ -103,7 +106,7 @@ mod tests {
         let (start, mut history) = (Instant::now(), History::default());
         let at = |tenth: u64| start + Duration::from_millis(tenth * 100);
         for tenth in 0..tenths {
-            history.add(at(tenth), mib_at(tenth) << 10, 4 << 10);
+            history.add(at(tenth), mib_at(tenth) << 10, false, 4 << 10);
             assert!(history.0.len() <= MAX_POINTS);
         }
         history.growth(1000 << 10, at(tenths))

@@ -112,7 +112,8 @@ impl<N: Node> Sampler<N> {
             found.extend(kinds.map(|kind| Alert { gauge: index, kind }));
         }
         if is_full_sample {
-            let host = self.node.host_memory();
+            let (used_before, host) = (self.node.cpu_time(), self.node.host_memory());
+            self.pace.note_small_read(self.node.cpu_time().saturating_sub(used_before));
             let is_node_full =
                 host.is_some_and(|it| it.available_kb < gauge::margin_kb(it.total_kb));
             self.scan_if_due(now, is_node_full);

@@ -17,9 +17,11 @@ const CALM_DIVISOR: u32 = 8;
 
 /// The shares of a core that sampling takes, each as one part in so many.
 const CALM_SHARE: u32 = 3000;
-const CHANGING_SHARE: u32 = 1250;
-/// What a changing job can spend ahead of that share; after the first quarter, at this share.
-pub const FULL_CREDIT: Duration = Duration::from_secs(1);
+const CHANGING_SHARE: u32 = 2000;
+/// A changing job can spend ahead of that share: the cost of so many reads of a small file, but no more than this.
+const CREDIT_READS: u32 = 5000;
+const MOST_CREDIT: Duration = Duration::from_secs(1);
+/// After the first quarter of its credit, it spends at this share.
 const CREDIT_SHARE: u32 = 12;
 
 #[derive(Clone, Copy, Debug)]
@@ -43,8 +45,9 @@ pub struct Pace {
     /// Of one sample in which nothing has changed.
     calm_cost: Option<Duration>,
     was_calm: bool,
-    /// In seconds. Checks and roll calls can take it below zero.
-    credit: f64,
+    full_credit: Duration,
+    /// In seconds. Checks and roll calls can take it past the credit.
+    debt: f64,
 }
 
 impl Pace {
@@ -60,7 +63,8 @@ impl Pace {
             last: None,
             calm_cost: None,
             was_calm: false,
-            credit: FULL_CREDIT.as_secs_f64(),
+            full_credit: MOST_CREDIT,
+            debt: 0.0,
         }
     }
 
@@ -83,8 +87,13 @@ impl Pace {
         now >= self.next_roll_call
     }
 
+    /// That shows how fast this machine is.
+    pub fn note_small_read(&mut self, cost: Duration) {
+        self.full_credit = self.full_credit.min((cost * CREDIT_READS).max(SHORTEST_PAUSE));
+    }
+
     pub fn has_credit(&self) -> bool {
-        self.credit > 0.0
+        self.debt < self.full_credit.as_secs_f64()
     }
 
     /// A young step starts its programs, so roll calls begin close together.
@@ -108,8 +117,9 @@ impl Pace {
     fn pause(&mut self, now: Instant, used: Duration, outlook: Outlook) -> Duration {
         let (then, used_then) = self.last.replace((now, used)).unwrap_or((now, used));
         let cost = used.saturating_sub(used_then);
-        let (earned, full) = ((now - then) / CHANGING_SHARE, FULL_CREDIT.as_secs_f64());
-        self.credit = (self.credit + earned.as_secs_f64() - cost.as_secs_f64()).clamp(-full, full);
+        
+        let (earned, full) = ((now - then) / CHANGING_SHARE, self.full_credit.as_secs_f64());
+        self.debt = (self.debt + cost.as_secs_f64() - earned.as_secs_f64()).clamp(0.0, 2.0 * MOST_CREDIT.as_secs_f64());
         if outlook.has_changed {
             self.calm_since = now;
         } else if self.was_calm {
@@ -121,11 +131,9 @@ impl Pace {
 
         let calm = (now - self.calm_since) / CALM_DIVISOR;
         let affordable = self.calm_cost.map_or(calm, |cost| calm.min(cost * CALM_SHARE));
-        let repayment = match self.credit {
-            ..=0.0 => {
-                cost * CHANGING_SHARE + Duration::from_secs_f64(-self.credit) * CHANGING_SHARE
-            }
-            credit if credit < full * 0.75 => cost * CREDIT_SHARE,
+        let repayment = match self.debt {
+            debt if debt >= full => (cost + Duration::from_secs_f64(debt - full)) * CHANGING_SHARE,
+            debt if debt > full * 0.25 => cost * CREDIT_SHARE,
             _ => Duration::ZERO,
         };
         affordable

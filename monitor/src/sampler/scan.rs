@@ -18,8 +18,10 @@ const HEADROOM_PACE: Duration = Duration::from_millis(1);
 const RECHECKS: usize = 32;
 /// A program that has run for so long seldom becomes another. A shell can at any time.
 const YOUNG: Duration = Duration::from_secs(20);
-/// Each scan looks into the mappings of so many processes, those that have grown most.
+/// Each scan looks into the mappings of so many processes, those that have grown most. A mere roll call takes one.
 const PROBES: usize = 8;
+/// When the table is full, each scan holds so many of the other processes against it, in turn.
+const CANDIDATES: usize = 256;
 const SMALLEST_MAPPING_KB: u64 = 8 << 10;
 
 /// The most that a cgroup may hold during a scan.
@@ -88,22 +90,22 @@ impl<N: Node> Reader<'_, N> {
 
     /// Forgets the processes that have ended, and reads the new ones.
     fn call_the_roll(&mut self, now: Instant) -> Result<(), Stopped> {
-        let (last, capacity, is_full) = {
+        let (last, capacity, has_overflowed) = {
             let shared = lock(self.shared);
-            (
-                shared.counter.map(|(_, it)| it),
-                shared.capacity,
-                shared.processes.len() >= shared.capacity,
-            )
+            (shared.counter.map(|(_, it)| it), shared.capacity, shared.has_overflowed)
         };
-        let is_unchanged = last.is_some_and(|it| Some(it.last_pid) == self.node.last_pid());
-        if is_unchanged && !(is_full && self.scan.reads_sizes) {
+        // Of too many processes the largest are kept, and that takes their sizes.
+        if has_overflowed && !self.scan.reads_sizes {
+            return Ok(());
+        }
+        if !has_overflowed && last.is_some_and(|it| Some(it.last_pid) == self.node.last_pid()) {
             lock(self.shared).counter = last.map(|it| (now, it));
             return Ok(());
         }
         let counter = self.node.pid_counter_at_the_start();
         let mut pids = self.node.pids();
         pids.sort_unstable();
+        lock(self.shared).has_overflowed = pids.len() > capacity;
         self.forget_the_ended(&pids, counter);
         {
             let shared = lock(self.shared);
@@ -111,6 +113,10 @@ impl<N: Node> Reader<'_, N> {
         }
         let room = capacity.saturating_sub(lock(self.shared).processes.len());
         if pids.len() > room && self.scan.reads_sizes {
+            let next = pids.partition_point(|&pid| pid <= lock(self.shared).last_candidate);
+            pids.rotate_left(next);
+            pids.truncate(room.max(CANDIDATES));
+            lock(self.shared).last_candidate = pids[pids.len() - 1];
             pids = self.make_room_for_the_largest(&pids, capacity)?;
         } else {
             pids.truncate(room);
@@ -220,7 +226,7 @@ impl<N: Node> Reader<'_, N> {
         let mut grown = std::mem::take(&mut self.grown);
         grown.retain(|&(Reverse(kb), _)| kb >= NOISE_KB);
         grown.sort_unstable();
-        for (_, pid) in grown.into_iter().take(PROBES) {
+        for (_, pid) in grown.into_iter().take(if self.scan.reads_sizes { PROBES } else { 1 }) {
             // It may have grown by an exec.
             self.recheck(pid)?;
             let Some((handle, _)) = self.known(pid) else { continue };

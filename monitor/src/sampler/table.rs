@@ -34,6 +34,10 @@ pub struct Process {
 pub struct Shared<N: Node> {
     pub processes: BTreeMap<u32, (Arc<N::Handle>, Process)>,
     pub capacity: usize,
+    /// The step had more processes than that at the latest listing.
+    pub has_overflowed: bool,
+    /// The last of the others whose size was read.
+    pub last_candidate: u32,
     /// The process that is being read, and since when.
     pub reading: Option<(u32, Instant)>,
     /// Those whose read has hung.
@@ -73,7 +77,7 @@ fn worker() -> Worker<()> {
 impl<N: Node> Table<N> {
     pub fn new(capacity: usize) -> Self {
         let (processes, stuck, ended) = Default::default();
-        let shared = Shared { processes, capacity, reading: None, stuck, counter: None, ended };
+        let shared = Shared { processes, capacity, has_overflowed: false, last_candidate: 0, reading: None, stuck, counter: None, ended };
         Self { shared: Arc::new(Mutex::new(shared)), worker: worker() }
     }
 

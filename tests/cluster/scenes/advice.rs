@@ -1,24 +1,23 @@
 //! How the memory grew, and a size that Slurm accepts.
 
-scene!(
-    a_leak,
-    "python_script leak.py 1 'idle = mmap.mmap(-1, 600 << 20, mmap.MAP_PRIVATE); kept = []
-while True: kept.append(b\"x\" * (1 << 20)); time.sleep(0.04)'
-     srun --mem=100 python3 leak.py",
-    |run| run.says("grew steadily, by about ").says("may be a leak").suggests("--mem", 280..=300)
-);
+#[path = "../../../monitor/tests/simulator/guest_shapes.rs"]
+mod guest_shapes;
+
+use guest_shapes::GUEST_SHAPES;
 
 scene!(
-    more_and_more_workers,
-    "srun --mem=100 bash -c 'for n in {1..14}; do worker 8 20 & sleep 0.5; done 2>&-; pkill worker'",
-    |run| run.says("more and more workers").says("run fewer workers")
-);
-
-scene!(
-    every_task_would_need_as_much,
-    "python_script task.py 3 'fill(150)'
-     srun -K -n3 --mem=100 python3 task.py",
-    |run| run.says("3 processes had reserved").suggests("--mem", 480..=650)
+    the_simulators_shapes,
+    seconds = 200,
+    GUEST_SHAPES.map(|shape| format!("{}\necho ends {} >&2\n", shape.script, shape.name)).concat(),
+    |run| {
+        let mut rest = run.stderr.as_str();
+        for shape in GUEST_SHAPES {
+            let report;
+            (report, rest) = rest.split_once(&format!("ends {}\n", shape.name)).unwrap();
+            let mib = report.split_once("--mem=").and_then(|(_, size)| size.split_once('M')?.0.parse().ok()).unwrap();
+            assert!(report.contains(shape.says) && shape.suggested_mib.contains(&mib), "{}", shape.name);
+        }
+    }
 );
 
 scene!(

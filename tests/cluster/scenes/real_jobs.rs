@@ -12,7 +12,7 @@ while True: kept.append(b\"x\" * (3 << 20)); time.sleep(0.2)'
 scene!(
     address_space_is_no_need,
     seconds = 200,
-    "python_script mapping.py 1 'idle = mmap.mmap(-1, 1500 << 20, mmap.MAP_PRIVATE); fill(230)'
+    "python_script mapping.py 1 'idle = mmap.mmap(-1, 1500 << 20, mmap.MAP_PRIVATE | 0x4000); fill(230)'
      python_script threads.py 1 'import threading
 for _ in range(200): threading.Thread(target=time.sleep, args=[99], daemon=True).start()
 fill(230)'
