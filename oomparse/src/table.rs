@@ -58,6 +58,18 @@ pub struct Program {
 }
 
 impl Table {
+    /// From Linux 6.8.
+    pub(crate) const COLUMNS_WITH_ANON: usize = 11;
+
+    /// How many columns follow `[pid]`, if the text has as many numbers as some kernel's rows, and then a name.
+    pub(crate) fn columns_of_a_row(columns: &[u8]) -> Option<usize> {
+        let mut scan = Scan(columns);
+        let mut words = std::iter::from_fn(|| Some(scan.word()).filter(|word| !word.is_empty()));
+        let numbers =
+            words.position(|word| !word.iter().all(|&it| it.is_ascii_digit() || it == b'-'))?;
+        Some(numbers + 1).filter(|&count| matches!(count, 8 | 9 | Self::COLUMNS_WITH_ANON))
+    }
+
     pub(crate) fn new() -> Self {
         Self {
             rows: Vec::new(),

@@ -2,21 +2,29 @@
 
 use crate::cause::is_steps_own_limit;
 use crate::estimate::Basis;
-use crate::line::joined;
-use crate::line::mask_mem_options;
+use crate::held::Bulk;
+use crate::line::{joined, mask_mem_options};
 use crate::size::{exact, rounded_down, rounded_up};
 use crate::suggestion::{Bound, Suggestion, Verdict, held_on_a_full_node};
 use crate::{Cause, Facts, Growth, MemoryOption, Size, Victim, held};
 
+const UNWRITTEN: &str = "unlikely to help, since most of this memory was data that waited for a slow disk. \
+                         Write to a faster or a local disk, or call fsync now and then.";
 const SPEND_LESS: &str = "Use less memory, or a node or partition that allows more.";
 
 pub(crate) fn describe(victim: &Victim) -> Option<String> {
     let Victim { record, facts } = victim;
     match record.cause {
         Cause::JobLimit | Cause::StepLimit => for_slurms_limit(victim),
-        Cause::CgroupLimit if facts.limit_cgroup.is_some() => {
-            Some(format!("Ask whoever set that limit to raise it{}.", or_less_shmem(victim)))
-        }
+        Cause::CgroupLimit if facts.limit_cgroup.is_some() => Some(match held::bulk(victim) {
+            Bulk::Kernel | Bulk::KernelOrDriver => {
+                "Most of this memory seems to be the kernel's. Unless that is CUDA's managed memory, a higher limit is unlikely to help: \
+                 tell the machine's admins."
+                    .into()
+            }
+            Bulk::UnwrittenData => format!("A higher limit is {UNWRITTEN}"),
+            Bulk::Other => format!("Ask whoever set that limit to raise it{}.", or_less_shmem(victim)),
+        }),
         Cause::Node => for_node(victim),
         Cause::Numa => Some(
             "Allow more NUMA nodes (see numactl and srun's binding), or use less memory.".into(),
@@ -59,13 +67,7 @@ fn for_slurms_limit(victim: &Victim) -> Option<String> {
                     .into(),
             );
         }
-        Verdict::UnwrittenData => {
-            return Some(
-                "A larger request is unlikely to help, since most of this memory was data that waited for a slow disk. \
-                 Write to a faster or a local disk, or call fsync now and then."
-                    .into(),
-            );
-        }
+        Verdict::UnwrittenData => return Some(format!("A larger request is {UNWRITTEN}")),
         Verdict::NotTheRequest => return None,
     };
     joined([Some(request), smaller_heap(victim, verdict), fewer_workers(victim)])

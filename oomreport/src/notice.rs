@@ -1,8 +1,7 @@
 //! What a job hears while nothing has been killed. A victim stands for a kill at this moment.
 
 use crate::cause::{holder, on_node};
-use crate::line::joined;
-use crate::line::mask_mem_options;
+use crate::line::{joined, mask_mem_options};
 use crate::size::exact;
 use crate::{Line, Size, Victim, advice};
 use oomparse::Printable;

@@ -29,7 +29,7 @@ impl Size {
             _ => return None,
         };
         let kb = number.parse::<f64>().ok()? * unit_bytes as f64 / 1024.0;
-        (kb < u64::MAX as f64).then(|| Self(kb.round() as u64))
+        (kb < u64::MAX as f64).then(|| Self(kb.ceil() as u64))
     }
 
     /// In MiB, which is the unit of a plain number in Slurm's text.

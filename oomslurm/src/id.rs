@@ -59,7 +59,8 @@ impl JobId {
     /// Whether it means a job that Slurm gave for its query.
     pub fn includes(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Elements { indexes, .. }, &Self::Element { index, .. }) => {
+            (Self::Elements { indexes, .. }, &Self::Element { index, .. })
+            | (&Self::Element { index, .. }, Self::Elements { indexes, .. }) => {
                 indexes.contains(index.into())
             }
             (Self::Element { .. }, Self::Element { .. }) => self == other,

@@ -29,7 +29,12 @@ pub static MARKS: LazyLock<Marks> = LazyLock::new(|| Marks::new(marks()));
 
 pub fn marks() -> impl Iterator<Item = &'static str> {
     let of_signs = signs::SIGNS.iter().flat_map(|sign| sign.marks);
-    of_signs.chain(&report::MARKS).chain(&seff::MARKS).chain(&sacct::MARKS).copied()
+    of_signs
+        .chain(&report::MARKS)
+        .chain(&seff::MARKS)
+        .chain(&sacct::MARKS)
+        .copied()
+        .chain([sightings::MPIRUNS_START])
 }
 
 #[derive(Default)]
@@ -71,7 +76,7 @@ impl Reading {
         self.sightings.add(bare);
         let (of_seff, of_sacct) = (self.seff.add(bare), self.sacct.add(unquoted));
         self.keep(of_seff, of_sacct);
-        self.sacct.is_in_a_table()
+        self.sacct.is_in_a_table() || self.sightings.wants_the_next_line()
     }
 
     fn keep(&mut self, of_seff: Option<Usage>, of_sacct: Option<Usage>) {

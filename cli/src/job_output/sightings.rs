@@ -10,6 +10,7 @@ use std::sync::{LazyLock, OnceLock};
 
 /// So many different lines are shown for each sign.
 const MAX_DETAILS: usize = 5;
+pub const MPIRUNS_START: &str = "noticed that process";
 const MAX_COMMAND_CHARS: usize = 100;
 /// Of what the job used when it was found above its limit.
 const MARGIN_PERCENT: u64 = 150;
@@ -29,9 +30,12 @@ struct Sighting {
     has_more: bool,
 }
 
-/// By their place in the table.
 #[derive(Default)]
-pub struct Sightings(BTreeMap<usize, Sighting>);
+pub struct Sightings {
+    /// By their place in the table.
+    by_row: BTreeMap<usize, Sighting>,
+    unfinished: Option<String>,
+}
 
 impl Details {
     fn read(row: usize, line: &str) -> Self {
@@ -73,7 +77,13 @@ impl Details {
         let sizes = self.kb("used").zip(self.kb("limit"));
         let what = [
             self.kb("count").map(|count| counted(count, "kill")),
-            part("asked").map(|size| format!("it asked for {size} at once")),
+            part("asked").map(|size| {
+                let of_bytes = size.strip_suffix("bytes").and_then(|it| Size::parse(it.trim(), 1));
+                format!(
+                    "it asked for {} at once",
+                    of_bytes.map_or(size.clone(), |it| it.to_string())
+                )
+            }),
             sizes.map(|(used, limit)| {
                 format!("it used {}, and its limit was {}", Size::kb(used), Size::kb(limit).exact())
             }),
@@ -110,21 +120,32 @@ fn sizes(kind: Kind, parts: &BTreeMap<&str, String>, line: &str) -> Option<(Size
 
 impl Sightings {
     pub fn add(&mut self, line: &str) {
+        // Open MPI 5 breaks its sentence in two.
+        let joined = self.unfinished.take().map(|start| start + " " + line);
+        let line = joined.as_deref().unwrap_or(line);
+        self.unfinished =
+            (line.contains(MPIRUNS_START) && !line.contains("signal ") && joined.is_none())
+                .then(|| line.into());
         if !ANY.is_match(line) {
             return;
         }
         let has_its_mark = |&row: &usize| SIGNS[row].marks.iter().any(|mark| line.contains(mark));
         let Some(row) = ANY.matches(line).into_iter().find(has_its_mark) else { return };
-        let sighting = self.0.entry(row).or_default();
+        let sighting = self.by_row.entry(row).or_default();
         if !sighting.has_more {
             sighting.details.insert(Details::read(row, line));
             sighting.has_more = sighting.details.len() > MAX_DETAILS;
         }
     }
 
+    pub fn wants_the_next_line(&self) -> bool {
+        self.unfinished.is_some()
+    }
+
     /// The strongest first. What only looks like a failure matters only if there is nothing else.
     fn in_order(&self) -> Vec<(&'static Sign, &Sighting)> {
-        let mut all = Vec::from_iter(self.0.iter().map(|(&row, sighting)| (&SIGNS[row], sighting)));
+        let mut all =
+            Vec::from_iter(self.by_row.iter().map(|(&row, sighting)| (&SIGNS[row], sighting)));
         all.sort_by_key(|(sign, _)| sign.kind);
         let strongest = all.first().map(|(sign, _)| sign.kind);
         all.retain(|(sign, _)| sign.kind != Kind::Harmless || strongest >= Some(Kind::Unproven));

@@ -1,4 +1,4 @@
-//! The table of lines that say why a job ended. A new one is a row here, and a file in `tests/outputs`.
+//! The table of lines that say why a job ended. A new one is a row here, and a file in `cli/tests/outputs`.
 //!
 //! A pattern can name these parts: `job`, `node`, `command`, `rank`, `task`, `pid`, `count`,
 //! `asked` for one allocation, and `used` with `limit`.
@@ -119,7 +119,7 @@ pub const SIGNS: &[Sign] = &[
             "OOM when",
             "Out of memory",
         ],
-        pattern: r"(?:CUDA|HIP|XPU)(?: error:| failure \d*:?)? '?out of memory(?:\. Tried to allocate (?<asked>[\d.]+ ?[KMGT]iB))?|cuda runtime error \(2\)|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory|(?:cuda|torch)[\w.]*\.OutOfMemoryError|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED|OOM when allocating tensor.*GPU|RESOURCE_EXHAUSTED: Out of memory",
+        pattern: r"(?:(?:CUDA|HIP|XPU)(?: error:| failure \d*:?)? '?out of memory|cuda runtime error \(2\)|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory|(?:cuda|torch)[\w.]*\.OutOfMemoryError|CU(?:BLAS|DNN)_STATUS_ALLOC_FAILED|OOM when allocating tensor.*GPU|RESOURCE_EXHAUSTED: Out of memory)(?:.*?(?i:to allocate|allocating) (?<asked>[\d.,]+ ?(?:[KMGT]iB|bytes)))?",
         shows: "a GPU's memory ran out",
         cure: ON_THE_GPU,
         more_memory_helps: Some(false),
@@ -147,7 +147,7 @@ pub const SIGNS: &[Sign] = &[
         word: "python",
         kind: Kind::Failure,
         marks: &["MemoryError", "to allocate"],
-        pattern: r"Unable to allocate (?<asked>[\d.]+ ?(?:[KMGTPE]iB|bytes)) for an array|(?:^|[:\]>] *|[._]Array|[a-z]\.Arrow)MemoryError(?::|$)|DefaultCPUAllocator: (?:can't allocate|not enough) memory",
+        pattern: r"(?:(?:^|[:\]>] *|[._]Array|[a-z]\.Arrow)MemoryError(?::|$)|DefaultCPUAllocator: (?:can't allocate|not enough) memory)(?:.*?to allocate (?<asked>[\d.]+ ?(?:[KMGTPE]iB|bytes)))?|Unable to allocate (?<asked_again>[\d.]+ ?[KMGTPE]iB) for an array",
         shows: "Python could not allocate memory (MemoryError)",
         cure: REFUSED,
         more_memory_helps: None,
@@ -225,8 +225,8 @@ pub const SIGNS: &[Sign] = &[
     Sign {
         word: "mpi_signal_9",
         kind: Kind::Unproven,
-        marks: &["signal 9", "SIGNAL: 9", "(Killed)"],
-        pattern: r"rank (?<rank>\d+) with PID (?<pid>\d+) on node (?<node>[\w.-]+)(?: exited on)?|rank (?<rank_again>\d+) died from signal 9|KILLED BY SIGNAL: 9|signal 9\b",
+        marks: &["signal 9", "SIGNAL: 9"],
+        pattern: r"rank (?<rank>\d+) with PID (?<pid>\d+) on node (?<node>[\w.-]+) exited on signal 9\b|rank (?<rank_again>\d+) died from signal 9|KILLED BY SIGNAL: 9|signal 9\b",
         shows: "a process got SIGKILL (signal 9)",
         cure: "",
         more_memory_helps: None,

@@ -28,6 +28,16 @@ fn site(built_for: &str, line: &str) -> TempDir {
     );
     write(at("lib64/slurm/task_cgroup.so"), "");
     write(at("lib64/libjob.so"), "");
+    std::fs::create_dir(at("bin")).unwrap();
+    for (name, program) in [
+        ("scancel", "true"),
+        ("scontrol", "true"),
+        ("squeue", "true"),
+        ("sacct", "true"),
+        ("sacctmgr", "false"),
+    ] {
+        std::os::unix::fs::symlink(format!("/bin/{program}"), at("bin").join(name)).unwrap();
+    }
     compile(&at("lib64/slurm/oom-detect.so"), at("plugin.c"), &[]);
     monitor(&root, "oom-detect-monitor 0.9+protocol9");
     write(at("etc/slurm.conf"), "ClusterName=Lab\ninclude %c.conf\n");
@@ -110,6 +120,23 @@ fn limits_and_the_epilog_are_judged_by_slurms_rules() {
         ("Epilog=/no/oom-detect/epilog", "", "", 1, "drains this node"),
         ("Epilog=theirs", "", "epilog", 0, "does not mention"),
         ("Epilog=o*\nEpilog=theirs", "", "epilog", 0, "The epilog is set up"),
+        (
+            "Epilog=ours\nPrologEpilogTimeout=30",
+            "",
+            "epilog",
+            1,
+            "PrologEpilogTimeout=30 is too short",
+        ),
+        (
+            "Epilog=ours\nAccountingStorageType=accounting_storage/slurmdbd",
+            "",
+            "epilog",
+            1,
+            "needs slurmdbd, which this node cannot reach",
+        ),
+        ("", "", "max_retries=3", 0, "can run a job again, up to 3 times"),
+        ("JobRequeue=0", "", "max_retries=3", 0, "only together with --requeue"),
+        ("", "", "peaks=/var/log/peaks sample=0", 1, "peaks= needs the monitor and its samples"),
         ("Epilog=ours", "", "", 0, "does nothing without the argument"),
     ] {
         write(at("etc/lab.conf"), format!("{LIMITS}{slurm_conf}"));

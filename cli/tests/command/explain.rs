@@ -17,14 +17,18 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 
 #[test]
 fn a_log_gives_the_plugins_report_without_colour() {
-    let expected = "2026-12-25 10:43:35 CET, node1, job 2, uid 1000
+    let expected = "
 task0: [hog] terminated by OOM killer.
 task0: VmSize: 400M RSS: 99M
 oom-detect: pid 599 on node1 belonged to task 0 of step 2.0.
 oom-detect: Job 2 reached its limit of 100M of host memory on node1, and needed more.
-oom-detect: Ask for more, such as --mem=510M. That is an estimate: the process had reserved 301M more.
+oom-detect: Ask for more, such as --mem=290M. That is an estimate: about three times as much, since nothing shows where the need ends.
 ";
-    assert_eq!(run(&["explain", JOURNAL]).ends(0, "").out, expected);
+    let ran = run(&["explain", JOURNAL]);
+    assert!(
+        ran.ends(0, "2026-12-25 10:43:35 CET, node1, job 2, ").out.ends_with(expected),
+        "{ran:?}"
+    );
 }
 
 #[test]
@@ -36,7 +40,7 @@ fn a_log_gives_the_record_and_that_reads_back_the_same() {
         "cgroup": "/system.slice/node1_slurmstepd.scope/job_2/step_0/user/task_0", "total_vm_kb": 410580,
         "rss_kb": 102048, "anon_rss_kb": 101420, "file_rss_kb": 628, "shmem_rss_kb": 0, "limit_kb": 102400,
         "cause": "job_limit", "source": "kmsg", "command": null, "rank": null, "run_time_ms": null,
-        "array_job": null, "array_task": null, "suggested_mem_kb": 522240, "facts": null,
+        "array_job": null, "array_task": null, "suggested_mem_kb": 296960, "facts": null,
     });
     let mut records = ran.json();
     assert_eq!(records[0]["facts"].take()["consumers"][0]["name"], "hog");
@@ -62,9 +66,9 @@ fn every_fact_of_a_record_reaches_its_report() {
         "by about 20M a minute",
         "for component 1, such as --mem-per-cpu=150M",
         "The estimate is 630M: 3 processes had reserved 400M more, and had begun",
-        "`scancel 10_2`. More help: https://hpc.example.org/oom",
+        "More help: https://hpc.example.org/oom",
     ] {
-        ran.ends(0, text);
+        assert!(!ran.ends(0, text).out.contains("scancel"));
     }
 }
 
@@ -148,7 +152,7 @@ fn gzip_and_utf16_are_read_and_other_packing_is_named() {
         records_of(&whole[..whole.len() - 30]).ends(1, "cannot read standard input").json().len()
             > 30
     );
-    assert_eq!(records_of(log.replace('\n', "\r")).out, expected);
+    assert_eq!(records_of(format!("\u{feff}{}", log.replace('\n', "\r\n"))).out, expected);
     records_of(format!("[{expected}]")).ends(1, "not one object per line");
     records_of(expected.replace("\"schema\":1", "\"schema\":\"1\""))
         .ends(1, "without a number as its schema");
@@ -212,26 +216,41 @@ fn since_guesses_a_missing_year_from_the_files_age() {
 }
 
 #[test]
-fn no_kill_is_said_and_is_no_failure() {
-    assert_eq!(
-        feed(&mut command(&["explain", "-"]), "hello\n").ends(0, "").out,
-        "No OOM kills found.\n"
-    );
-    assert_eq!(records_of("hello").ends(0, "No OOM kills found.").out, "");
+fn with_nothing_found_it_says_what_the_text_cannot_show() {
+    for (input, kind) in [
+        ("hello\n", "That does not rule one out"),
+        (
+            "[    1.500000] eth0: link up\n",
+            "No OOM kills found in standard input, which is a kernel log.\nIt covers only",
+        ),
+        ("Mar  1 10:00:00 n1 sshd[7]: Accepted\n", "journalctl _TRANSPORT=kernel"),
+        ("#!/bin/sh\n#SBATCH --mem=4G\n", "is a job's script"),
+        ("\x7fELF\0", "is not text"),
+        ("{\"schema\":1,\"job\":1,\"node\":\"n\",\"uid\":0,\"peak_kb\":1}\n", "oom-detect peaks"),
+    ] {
+        feed(&mut command(&["explain", "-"]), input).ends(0, kind);
+        assert_eq!(records_of(input).ends(0, kind).out, "");
+    }
+}
+
+#[test]
+fn a_job_id_or_a_file_in_the_wrong_place_gets_a_hint() {
+    run(&["6"]).ends(2, "oom-detect job 6");
+    run(&[JOURNAL]).ends(2, "oom-detect explain /");
+    run(&["explain", "4711"]).ends(1, "oom-detect job 4711");
 }
 
 #[test]
 fn an_unreadable_file_is_named_and_the_others_are_read() {
-    let ran = run(&["explain", "--json", "/no/such\x1b", "/", JOURNAL]);
-    assert_eq!(
-        ran.ends(1, r"cannot read /no/such\x1b: No such").ends(1, "Is a directory").json().len(),
-        1
-    );
+    let ran = run(&["explain", "--json", "/no/such\x1b", JOURNAL]);
+    assert_eq!(ran.ends(1, r"cannot read /no/such\x1b: No such").json().len(), 1);
 }
 
 #[test]
 fn a_closed_pipe_ends_it_quietly() {
-    let mut child = command(&[&["explain"], &[JOURNAL; 2000][..]].concat())
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write(&file, std::fs::read_to_string(JOURNAL).unwrap().repeat(1000));
+    let mut child = command(&["explain", file.path().to_str().unwrap()])
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()

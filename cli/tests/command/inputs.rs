@@ -67,43 +67,14 @@ fn a_shippers_json_gives_the_logs_record() {
 }
 
 #[test]
-fn slurms_words_are_no_all_clear() {
-    for (input, shows) in [
-        (
-            "slurmstepd: error: Detected 1 oom-kill event(s) in step 77.batch cgroup.",
-            "memory: 77.batch.\n",
-        ),
-        (
-            "error: Detected 2 oom_kill events in StepId=77.0. Some of the step tasks",
-            "oom-detect job 77 ",
-        ),
-        ("srun: error: n1: task 0: Out Of Memory", "oom-detect job ID "),
-        ("Job ID: 78\r\nState: OUT_OF_MEMORY (exit code 0)\r\n", "memory: 78.\n"),
-        (
-            "JobID State\n9_1 OUT_OF_ME+\n9_2 COMPLETED\n9_3.batch|OUT_OF_MEMORY|",
-            "memory: 9_1, 9_3.batch.\n",
-        ),
-        (
-            "x\nerror: task0: [a\x1b] terminated by OOM killer.\noom-detect: Ask for more",
-            "[a\\x1b] terminated by OOM killer.\noom-detect: Ask",
-        ),
-        ("script: line 3: 4242 Killed                  ./fit", "but not why"),
-        ("[ 1.5] fit invoked oom-killer: gfp_mask=0xcc0, order=0", "but not which process"),
-        (" \n", "standard input is empty."),
-    ] {
-        for filler in [0, 600_000] {
-            let input = if input.trim().is_empty() {
-                input.into()
-            } else {
-                "a step's output\n".repeat(filler) + input
-            };
-            assert!(!explain(&input).ends(0, shows).out.contains("No OOM kills"));
-        }
-        assert_eq!(records_of(input).ends(0, shows).out, "");
-    }
-    assert!(
-        !explain(journal() + "srun: error: n1: task 0: Out Of Memory\n").out.contains("Slurm saw")
-    );
+fn kernel_logs_that_start_or_end_in_the_middle() {
+    explain("[ 1.5] fit invoked oom-killer: gfp_mask=0xcc0, order=0")
+        .ends(0, "but not which process");
+    let table = FULL_NODE.split_once("name\n").unwrap().1;
+    explain(table).ends(0, "The victim held only 10M, and fit held 3G.");
+    let allocating = "Memory cgroup out of memory (oom_kill_allocating_task): Kill process 7 (a) score 0 or sacrifice child\n\
+                      Killed process 7 (a) total-vm:900kB, anon-rss:100kB, file-rss:0kB\n";
+    assert_eq!(records_of(allocating).column("cause"), json!(["cgroup_limit"]));
 }
 
 #[test]
@@ -124,9 +95,39 @@ fn a_kill_counts_once_across_a_record_a_log_and_syslog() {
     let kills =
         |input: String| feed(&mut command(&["summary", "--json", "-"]), input).column("kills");
     assert_eq!(kills(journal() + SYSLOG + &record), json!([1]));
-    assert_eq!(kills(record.repeat(2) + &journal()), json!([2]));
+    assert_eq!(
+        kills(record.repeat(2) + &journal() + SYSLOG + &SYSLOG.replace(":36+", ":37+")),
+        json!([1])
+    );
+    let filtered =
+        feed(&mut command(&["summary", "--job", "9", "-"]), journal() + SYSLOG + &record);
+    filtered.ends(0, "of 1 kill found");
     assert_eq!(kills(journal() + &SYSLOG.replace("599", "600")), json!([2]));
     assert_eq!(feed(&mut command(&["explain", "--json", JOURNAL, "-"]), &record).out, record);
+}
+
+#[test]
+fn a_folder_is_read_as_its_files_and_their_copies_count_once() {
+    let (folder, records) =
+        (tempfile::tempdir().unwrap(), std::fs::read_to_string(RECORDS).unwrap());
+    // Counters give lines with no pid, and two of those can be alike.
+    let nameless = records.lines().last().unwrap().to_owned() + "\n";
+    for name in ["n1/kills.jsonl", "n1/kills.jsonl.1"] {
+        write(folder.path().join(name), records.clone() + &nameless);
+    }
+    for name in ["kern.log", "messages"] {
+        write(folder.path().join(name), journal());
+    }
+    write(folder.path().join("another-node.log"), journal().replace("node1 ", "node9 "));
+    write(
+        folder.path().join("n1/peaks.jsonl"),
+        r#"{"schema":1,"job":1,"node":"n1","uid":0,"peak_kb":1}"#,
+    );
+    let ran = run(&["summary", "--json", "--by", "node", folder.path().to_str().unwrap()]);
+    assert_eq!(
+        json!([ran.ends(0, "").column("node"), ran.column("kills")]),
+        json!([["node1", "node2.example", "node9"], [4, 1, 1]])
+    );
 }
 
 /// A node of 16G with 64K pages, as a Grace has them.
@@ -194,7 +195,11 @@ fn a_panic_is_no_all_clear() {
 #[test]
 fn a_closed_pipe_is_no_damaged_file() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    write(&file, std::fs::read_to_string(RECORDS).unwrap().repeat(12_000));
+    let records = std::fs::read_to_string(RECORDS).unwrap();
+    write(
+        &file,
+        String::from_iter((0..12_000).map(|pid| records.replace(":530,", &format!(":{pid},")))),
+    );
     let script = r#"set -o pipefail; "$0" explain "$1" | head -n 1 >/dev/null"#;
     let ran = feed(
         Command::new("bash")

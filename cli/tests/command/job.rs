@@ -7,24 +7,36 @@ use tempfile::TempDir;
 struct Site(TempDir);
 
 impl Site {
-    /// Each row is `RAW_ID|ID|STATE|COMMENT|STDOUT`.
+    /// Each row is `RAW_ID|ID|STATE|COMMENT|STDOUT`, of a run with 100M. It gets a batch step that has ended like it.
     fn new(rows: &[&str]) -> Self {
         let site = Self(tempfile::tempdir().unwrap());
         let folder = site.0.path().display();
-        let row = |row: &&str| {
-            let [raw_id, id, state, comment, stdout] = row.split('|').collect::<Vec<_>>()[..]
-            else {
-                panic!("{row}")
-            };
+        let row = |raw_id: &str, id: &str, state: &str, comment: &str, stdout: &str| {
             let tasks = if id.ends_with(".many") { 2 } else { 1 };
             format!(
-                "{raw_id}|{id}|{state}|4000000000|1000|{tasks}|1|{comment}||a\nname|alice|{folder}|n[1-2]|{stdout}||\n"
+                "{raw_id}|{id}|1000|{state}|0:0|900|1000|{tasks}|1|n1|mem=100M|{comment}||a\nname|alice|{folder}|{stdout}||\n"
             )
         };
-        site.write("rows", String::from_iter(rows.iter().map(row)).replace('|', "\x1f"));
+        let with_its_step = |text: &&str| match text.split('|').collect::<Vec<_>>()[..] {
+            [raw_id, id, state, comment, stdout] if raw_id.contains('.') => {
+                row(raw_id, id, state, comment, stdout)
+            }
+            [raw_id, id, state, comment, stdout] => {
+                row(raw_id, id, state, comment, stdout)
+                    + &row(&format!("{raw_id}.batch"), &format!("{id}.batch"), state, "", "")
+            }
+            _ => panic!("{text}"),
+        };
+        site.write("rows", String::from_iter(rows.iter().map(with_its_step)));
+        site.write("config", "TaskPlugin = task/cgroup\nConstrainRAMSpace = yes\n");
         // A script that this process has just written could still be open in another test's child.
-        let scripts = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stand-ins/sacct");
-        std::os::unix::fs::symlink(scripts, site.0.path().join("sacct")).unwrap();
+        for name in ["sacct", "scontrol"] {
+            std::os::unix::fs::symlink(
+                concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stand-ins/sacct"),
+                site.0.path().join(name),
+            )
+            .unwrap();
+        }
         site
     }
 
@@ -74,7 +86,7 @@ fn each_kind_of_report_gives_the_records_cause_and_size() {
     for cause in ["job_limit", "step_limit", "cgroup_limit", "node", "numa", "unknown"] {
         let mut record = logged.clone();
         (record["job"], record["cause"]) = (json!(7), json!(cause));
-        if !matches!(cause, "job_limit" | "step_limit") {
+        if cause != "job_limit" {
             record["suggested_mem_kb"] = Value::Null;
         }
         site.write("slurm-7.out", feed(&mut command(&["explain", "-"]), record.to_string()).out);
@@ -91,7 +103,7 @@ fn each_kind_of_report_gives_the_records_cause_and_size() {
 fn another_jobs_report_is_no_answer() {
     let site = Site::new(&["7|7|COMPLETED||shared.log"]);
     site.write("shared.log", report().0);
-    site.job(&["7"]).ends(0, "cannot tell").ends(0, "may be another job's");
+    site.job(&["7"]).ends(0, "cannot tell").ends(0, "may be about another job");
 }
 
 #[test]
@@ -118,15 +130,95 @@ fn no_kill_and_cannot_tell_are_different_answers() {
         json!(["10_2", "10_5", "10_6", "10_[7-9%2]"])
     );
 
-    site.write("slurm.conf", "Epilog=/e");
-    site.write("plugstack.conf", "optional oom-detect.so epilog");
-    site.write("version", "slurm 21.08.8");
-    assert_eq!(site.job(&["--json", "10"]).column("oom"), answers.column("oom"));
-    site.write("version", "slurm-wlm 22.05.8");
-    assert_eq!(
-        site.job(&["--json", "10"]).column("oom"),
-        json!([false, false, null, null, true, true, false, null])
+    // Where Slurm counts no kills, nothing shows that anybody watched.
+    site.write("config", "TaskPlugin = task/affinity\n");
+    assert_eq!(site.job(&["--json", "10_1"]).column("oom"), json!([null]));
+    assert_eq!(answers.column("more_memory_helps"), json!(vec![Value::Null; 8]));
+}
+
+fn peak(job: &str, mb: u64, advice: &str) -> String {
+    format!(
+        "oom-detect: Peak: job {job} held at most {mb}M of its 100M on n1, without cached files.\noom-detect: {advice}\n"
+    )
+}
+
+#[test]
+fn an_array_begins_with_an_overview_and_each_element_has_its_peak() {
+    let site = Site::new(&[
+        "11|10_1|COMPLETED||",
+        "12|10_2|REQUEUED|oom-detect(cause=job_limit)|",
+        "12|10_2|COMPLETED||",
+        "13|10_3|FAILED||",
+        "10|10_[4-6]|PENDING||",
+    ]);
+    site.write("slurm-10_1.out", peak("10_1", 40, "Next time, --mem=50M should be enough."));
+    site.write(
+        "slurm-10_2.out",
+        peak("10_2", 200, "Next time, --mem-per-cpu=125M (250M on the node) should be enough."),
     );
+    site.write(
+        "slurm-10_3.out",
+        peak("10_3", 9, "The job failed, was cancelled or was short of memory."),
+    );
+    let answers = site.job(&["--json", "10"]);
+    assert_eq!(
+        json!([answers.column("peak_mem_mb"), answers.column("enough_mem_mb")]),
+        json!([[40, 200, 9, null], [50, 250, null, null]])
+    );
+    let overview = "Array 10 has 6 elements: 1 killed for memory, 1 retried, 2 done, 3 not ended yet.\n  \
+                    Peaks of 2 elements: from 40M to 200M, with a median of 200M.\n  Next time, try --mem=250M.";
+    assert!(site.job(&["10"]).out.starts_with(overview));
+    assert_eq!(site.job(&["--json"]).column("job"), json!(["10_2"]));
+    site.job(&[]).ends(0, "10_2  a\\x0aname  1970-01-01 01:16  100M  --mem=250M  COMPLETED\n");
+}
+
+#[test]
+fn a_steps_own_limit_never_lowers_the_jobs_size() {
+    let site = Site::new(&[
+        "7|7|FAILED|oom-detect(cause=step_limit limit=30M estimate=86M)|",
+        "8|8|FAILED|oom-detect(cause=step_limit estimate=290M)|",
+    ]);
+    assert_eq!(site.job(&["--json", "7"]).column("suggested_mem_mb"), json!([null, 290]));
+}
+
+#[test]
+fn of_runs_in_one_file_the_last_with_a_kill_counts() {
+    let site = Site::new(&["7|7|REQUEUED||", "7|7|REQUEUED||", "7|7|COMPLETED||"]);
+    let run = |limit, next| {
+        format!(
+            "error: task0: [a] terminated by OOM killer.\noom-detect: Job 7 reached its limit of {limit}M of host memory on n1.\n\
+             oom-detect: Ask for more, such as --mem={next}M.\noom-detect: The job may hang now, or end with incomplete results.\n\
+             oom-detect: The job needs more memory, so --oom-retry runs it again, with --mem={next}M.\n"
+        )
+    };
+    site.write("slurm-7.out", run(30, 86) + &run(86, 250));
+    let answer = &site.job(&["--json", "7"]).json()[0];
+    assert_eq!(json!([answer["suggested_mem_mb"], answer["oom_run"]]), json!([250, 2]));
+    assert!(!site.job(&["7"]).ends(0, "limit of 86M").out.contains("hang"));
+}
+
+#[test]
+fn the_outputs_other_signs_count_too() {
+    let site = Site::new(&["7|7|FAILED||"]);
+    for (line, expected) in [
+        ("RuntimeError: CUDA out of memory.", json!([false, false, null, "gpu_memory"])),
+        ("MemoryError", json!([false, null, null, "python"])),
+        (
+            "error: StepId=7.batch exceeded memory limit (209715200 > 104857600), being killed",
+            json!([true, true, 300, null]),
+        ),
+        ("error: Detected 1 oom_kill event in StepId=8.batch.", json!([null, null, null, null])),
+    ] {
+        site.write("slurm-7.out", line);
+        let answer = &site.job(&["--json", "7"]).json()[0];
+        assert_eq!(
+            json!(
+                ["oom", "more_memory_helps", "suggested_mem_mb", "failure"].map(|key| &answer[key])
+            ),
+            expected,
+            "{line}"
+        );
+    }
 }
 
 #[test]

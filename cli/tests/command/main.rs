@@ -5,7 +5,9 @@ mod doctor;
 mod explain;
 mod inputs;
 mod job;
+mod outputs;
 mod pages;
+mod peaks;
 mod summary;
 
 use serde_json::Value;
@@ -89,7 +91,8 @@ impl Ran {
 #[test]
 fn every_command_has_an_example_and_a_manual_entry() {
     let manual = run(&["manual"]).out.replace('\\', "");
-    for name in ["job", "epilog", "explain", "summary", "doctor", "devices", "completions"] {
+    for name in ["job", "epilog", "explain", "summary", "peaks", "doctor", "devices", "completions"]
+    {
         let help = run(&[name, "--help"]);
         let flags =
             help.ends(0, "Example").out.split_whitespace().filter(|word| word.starts_with("--"));

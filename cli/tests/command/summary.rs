@@ -33,6 +33,22 @@ fn several_keys_and_the_number_of_jobs() {
 }
 
 #[test]
+fn elements_are_shown_as_slurm_prints_them_and_trials_are_left_out() {
+    let element = RECORDS.replace("schema-1", "schema-1-facts");
+    run(&["summary", "--by", "job", &element]).ends(0, "\n10_2 ");
+    assert_eq!(
+        run(&["summary", "--json", "--by", "job", &element]).column("array_task"),
+        json!([2])
+    );
+    let trial = std::fs::read_to_string(JOURNAL).unwrap().replace("hog", "oom-detect")
+        + r#"{"schema":1,"facts":{"is_trial":true}}"#;
+    assert_eq!(
+        feed(&mut command(&["summary", "--json", "-", RECORDS]), trial).column("kills"),
+        json!([2, 1])
+    );
+}
+
+#[test]
 fn prometheus_gets_a_bounded_number_of_series() {
     let records = (0..150)
         .map(|n| format!("{}\n", json!({"schema": 1, "job": n, "comm": format!("a\"\\{n}\n")})));
@@ -43,9 +59,9 @@ fn prometheus_gets_a_bounded_number_of_series() {
     ran.ends(0, "\noom_kills{slurm_job=\"0\",program=\"a\\\"\\\\0\\\\x0a\"} 1\n");
     ran.ends(0, "\noom_all_kills 150\n").ends(0, "\noom_unlisted_kills 50\n");
     assert_eq!(ran.out.matches("\noom_kills{").count(), 100);
-    let twins = "{\"schema\":1}\n{\"schema\":1,\"comm\":\"(unknown)\"}";
+    let alike = "{\"schema\":1}\n{\"schema\":1,\"comm\":\"(unknown)\"}";
     let ran =
-        feed(&mut command(&["summary", "--format", "prometheus", "--by", "program", "-"]), twins);
+        feed(&mut command(&["summary", "--format", "prometheus", "--by", "program", "-"]), alike);
     assert_eq!(ran.ends(0, "\noom_all_kills 2\n").out.matches("\noom_kills{").count(), 1);
     run(&["summary", "--format", "prometheus", "/no/file"]).ends(1, "\noom_input_ok 0\n");
 }

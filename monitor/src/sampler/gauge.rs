@@ -113,7 +113,12 @@ impl Gauge {
         let ms = u64::try_from((now - self.read_at).as_millis()).unwrap_or(u64::MAX);
         self.kb_per_second = grown_kb.saturating_mul(1000) / ms.max(1);
         (self.read_at, self.reading) = (now, Some(reading));
-        self.history.add(now, reading.most_need_kb(), reading.is_near_a_limit(), reading.notable_kb() / 4);
+        self.history.add(
+            now,
+            reading.most_need_kb(),
+            reading.is_near_a_limit(),
+            reading.notable_kb() / 4,
+        );
         let has_changed = self.differs_from(self.held_at_the_last_change);
         if has_changed {
             self.held_at_the_last_change = Some(reading.most_need_kb());
@@ -152,7 +157,9 @@ impl Gauge {
             return Some(stats);
         }
         let unexplained_kb = Memory { usage_kb: Some(usage_kb), ..stats.memory }.unexplained_kb();
-        if old == stats || (has_moved && unexplained_kb > Some(STALE_KB.max(stats.memory.held_kb() / 16))) {
+        if old == stats
+            || (has_moved && unexplained_kb > Some(STALE_KB.max(stats.memory.held_kb() / 16)))
+        {
             node.refresh_stats(&self.cgroup);
             stats = node.stats(&self.cgroup)?;
         }

@@ -56,7 +56,8 @@ impl History {
 
     /// How it came to its limit at that time.
     pub fn growth(&self, limit_kb: u64, killed_at: Instant) -> Option<Growth> {
-        let (points, end) = (self.before(killed_at), Point { at: killed_at, kb: limit_kb, may_be_old: false });
+        let (points, end) =
+            (self.before(killed_at), Point { at: killed_at, kb: limit_kb, may_be_old: false });
         // A job can linger just under its limit, while the kernel drops its last cached files.
         let arrival = points.iter().rposition(|point| point.kb < limit_kb - limit_kb / 16);
         let before_it = arrival.and_then(|last| points.get(..last + 2)?.split_last());
@@ -93,7 +94,8 @@ fn sudden(points: &[Point], end: Point) -> Option<Growth> {
     let lowest_kb = recent.clone().chain(points.last()).map(|point| point.kb).min()?;
     let start = points.iter().rfind(|point| point.kb <= lowest_kb + end.kb / 32)?;
     let kb = end.kb.checked_sub(start.kb).filter(|&kb| kb >= end.kb / 4)?;
-    let time = end.at - start.at + if start.may_be_old { OLDEST_STATISTICS } else { Duration::ZERO };
+    let time =
+        end.at - start.at + if start.may_be_old { OLDEST_STATISTICS } else { Duration::ZERO };
     (time <= LONGEST_SUDDEN).then_some(Growth::Sudden { kb, ms: ms(time) })
 }
 

@@ -117,9 +117,10 @@ impl Pace {
     fn pause(&mut self, now: Instant, used: Duration, outlook: Outlook) -> Duration {
         let (then, used_then) = self.last.replace((now, used)).unwrap_or((now, used));
         let cost = used.saturating_sub(used_then);
-        
+
         let (earned, full) = ((now - then) / CHANGING_SHARE, self.full_credit.as_secs_f64());
-        self.debt = (self.debt + cost.as_secs_f64() - earned.as_secs_f64()).clamp(0.0, 2.0 * MOST_CREDIT.as_secs_f64());
+        self.debt = (self.debt + cost.as_secs_f64() - earned.as_secs_f64())
+            .clamp(0.0, 2.0 * MOST_CREDIT.as_secs_f64());
         if outlook.has_changed {
             self.calm_since = now;
         } else if self.was_calm {

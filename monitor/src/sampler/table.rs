@@ -77,7 +77,16 @@ fn worker() -> Worker<()> {
 impl<N: Node> Table<N> {
     pub fn new(capacity: usize) -> Self {
         let (processes, stuck, ended) = Default::default();
-        let shared = Shared { processes, capacity, has_overflowed: false, last_candidate: 0, reading: None, stuck, counter: None, ended };
+        let shared = Shared {
+            processes,
+            capacity,
+            has_overflowed: false,
+            last_candidate: 0,
+            reading: None,
+            stuck,
+            counter: None,
+            ended,
+        };
         Self { shared: Arc::new(Mutex::new(shared)), worker: worker() }
     }
 

@@ -13,7 +13,8 @@ pub struct GuestShape {
 pub const GUEST_SHAPES: [GuestShape; 4] = [
     GuestShape {
         name: "leak",
-        script: "python_script leak.py 1 'idle = mmap.mmap(-1, 600 << 20, mmap.MAP_PRIVATE); kept = []
+        script:
+            "python_script leak.py 1 'idle = mmap.mmap(-1, 600 << 20, mmap.MAP_PRIVATE); kept = []
 while True: kept.append(b\"x\" * (1 << 20)); time.sleep(0.04)'; srun --mem=100 python3 leak.py",
         says: "grew steadily, by about ",
         suggested_mib: 280..=300,

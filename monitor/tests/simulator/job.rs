@@ -50,7 +50,16 @@ impl Fill {
 
 impl Program {
     pub fn new(name: &'static str, count: u32, fills: Vec<Fill>) -> Self {
-        Self { name, count, batch: count, start: 0.0, between_batches: f64::MAX, is_a_pool: false, fills, idle_kb: 0.0 }
+        Self {
+            name,
+            count,
+            batch: count,
+            start: 0.0,
+            between_batches: f64::MAX,
+            is_a_pool: false,
+            fills,
+            idle_kb: 0.0,
+        }
     }
 
     pub fn start_of(&self, index: u32) -> f64 {
@@ -61,7 +70,11 @@ impl Program {
     }
 
     pub fn alive(&self, time: f64) -> Range<u32> {
-        let batches = if time < self.start { 0 } else { ((time - self.start) / self.between_batches) as u32 + 1 };
+        let batches = if time < self.start {
+            0
+        } else {
+            ((time - self.start) / self.between_batches) as u32 + 1
+        };
         let started = batches.saturating_mul(self.batch).min(self.count);
         if self.is_a_pool { started.saturating_sub(self.batch)..started } else { 0..started }
     }
@@ -71,12 +84,14 @@ impl Program {
     }
 
     fn held_kb(&self, time: f64) -> f64 {
-        let (alive, full_kb) = (self.alive(time), self.fills.iter().map(|fill| fill.kb).sum::<f64>());
+        let (alive, full_kb) =
+            (self.alive(time), self.fills.iter().map(|fill| fill.kb).sum::<f64>());
         let (mut kb, mut end) = (0.0, alive.end);
         while end > alive.start {
             let each_kb = self.own_kb(end - 1, time);
             // Once a batch is full, so are all before it.
-            let start = if each_kb == full_kb { alive.start } else { (end - 1) / self.batch * self.batch };
+            let start =
+                if each_kb == full_kb { alive.start } else { (end - 1) / self.batch * self.batch };
             (kb, end) = (kb + each_kb * f64::from(end - start), start);
         }
         kb
@@ -107,20 +122,30 @@ impl Job {
     }
 
     pub fn processes(&self, time: f64) -> impl Iterator<Item = Process> {
-        self.programs.iter().enumerate().flat_map(move |(place, program)| program.alive(time).map(move |index| (place, index)))
+        self.programs
+            .iter()
+            .enumerate()
+            .flat_map(move |(place, program)| program.alive(time).map(move |index| (place, index)))
     }
 
     /// Its resident private memory, with the pages that it shares with its parent.
     pub fn anon_kb(&self, (place, index): Process, time: f64) -> f64 {
         let program = &self.programs[place];
-        let shared_kb = if program.is_a_pool { self.programs[0].own_kb(0, program.start_of(index)) } else { 0.0 };
+        let shared_kb = if program.is_a_pool {
+            self.programs[0].own_kb(0, program.start_of(index))
+        } else {
+            0.0
+        };
         program.own_kb(index, time) + shared_kb
     }
 
     /// The allocation that it is filling, and how far it has come.
     pub fn filling(&self, (place, index): Process, time: f64) -> Option<(usize, Fill, f64)> {
         let program = &self.programs[place];
-        let each = program.fills.iter().enumerate().map(|(number, &fill)| (number, fill, fill.filled_kb(time - program.start_of(index))));
+        let each =
+            program.fills.iter().enumerate().map(|(number, &fill)| {
+                (number, fill, fill.filled_kb(time - program.start_of(index)))
+            });
         each.into_iter().find(|(_, fill, kb)| fill.is_one_allocation && *kb > 0.0 && *kb < fill.kb)
     }
 
@@ -129,6 +154,8 @@ impl Job {
     }
 
     pub fn address_space_kb(&self, process: Process, time: f64) -> f64 {
-        self.anon_kb(process, time) + self.unfilled_kb(process, time) + self.programs[process.0].idle_kb
+        self.anon_kb(process, time)
+            + self.unfilled_kb(process, time)
+            + self.programs[process.0].idle_kb
     }
 }

@@ -90,12 +90,14 @@ impl SimulatedNode {
     }
 
     fn lives(&self, process: Process, time: f64) -> bool {
-        self.job.programs[process.0].alive(time).contains(&process.1) && self.kill.is_none_or(|(at, victim)| victim != process || time < at)
+        self.job.programs[process.0].alive(time).contains(&process.1)
+            && self.kill.is_none_or(|(at, victim)| victim != process || time < at)
     }
 
     fn read_process(&self, &process: &Process, microseconds: f64) -> Option<f64> {
         let (began, ended) = (self.spend_in_the_scan(0.0), self.spend(microseconds));
-        let is_harmful = self.kill.is_some_and(|(at, victim)| victim == process && (began..ended).contains(&at));
+        let is_harmful =
+            self.kill.is_some_and(|(at, victim)| victim == process && (began..ended).contains(&at));
         self.clock().harmful_reads += u32::from(is_harmful);
         self.lives(process, ended).then_some(ended)
     }
@@ -105,7 +107,8 @@ impl SimulatedNode {
     }
 
     fn forks_until(&self, time: f64) -> u64 {
-        let own = self.job.programs.iter().map(|program| u64::from(program.alive(time).end)).sum::<u64>();
+        let own =
+            self.job.programs.iter().map(|program| u64::from(program.alive(time).end)).sum::<u64>();
         own + (time * self.machine.forks_per_second) as u64
     }
 }
@@ -128,7 +131,10 @@ impl Node for SimulatedNode {
 
     fn host_memory(&self) -> Option<HostMemory> {
         let available_kb = (self.job.available_kb - self.held_kb(self.spend(SMALL_FILE))) as u64;
-        Some(HostMemory { total_kb: self.job.available_kb.max(self.job.limit_kb) as u64, available_kb })
+        Some(HostMemory {
+            total_kb: self.job.available_kb.max(self.job.limit_kb) as u64,
+            available_kb,
+        })
     }
 
     fn limited_cgroups(&self) -> Vec<Vec<u8>> {
@@ -148,11 +154,25 @@ impl Node for SimulatedNode {
 
     fn stats(&self, _: &[u8]) -> Option<Stats> {
         let now = self.spend(STATISTICS + SMALL_FILE);
-        let time = if self.machine.has_stale_statistics { (now - now % 2.0).max(self.clock().refreshed_at) } else { now };
+        let time = if self.machine.has_stale_statistics {
+            (now - now % 2.0).max(self.clock().refreshed_at)
+        } else {
+            now
+        };
         let (held_kb, read_kb) = (self.held_kb(time), self.job.read_kb_per_second * time);
         let cache_kb = self.job.cache_kb(time, held_kb);
-        let memory = Memory { anon_kb: Some(held_kb as u64), file_kb: Some(cache_kb as u64), kernel_kb: Some(0), ..Memory::default() };
-        let activity = Activity { faulted_kb: Some(held_kb as u64), reclaimed_kb: Some((read_kb - cache_kb) as u64), major_faults: 0, refaults: Some(0) };
+        let memory = Memory {
+            anon_kb: Some(held_kb as u64),
+            file_kb: Some(cache_kb as u64),
+            kernel_kb: Some(0),
+            ..Memory::default()
+        };
+        let activity = Activity {
+            faulted_kb: Some(held_kb as u64),
+            reclaimed_kb: Some((read_kb - cache_kb) as u64),
+            major_faults: 0,
+            refaults: Some(0),
+        };
         Some(Stats { memory, activity, unlisted_hugetlb_kb: 0 })
     }
 
@@ -163,7 +183,10 @@ impl Node for SimulatedNode {
 
     fn events(&self, _: &[u8], _: &str) -> Option<u64> {
         let time = self.spend(SMALL_FILE);
-        Some((self.job.read_kb_per_second * time + self.held_kb(time) - self.job.limit_kb) as u64 / 256)
+        Some(
+            (self.job.read_kb_per_second * time + self.held_kb(time) - self.job.limit_kb) as u64
+                / 256,
+        )
     }
 
     fn stalled(&self, _: &[u8]) -> Option<Duration> {
@@ -198,7 +221,8 @@ impl Node for SimulatedNode {
     }
 
     fn pids(&self) -> Vec<u32> {
-        let pids = Vec::from_iter(self.job.processes(self.spend_in_the_scan(3.0 * STATISTICS)).map(pid));
+        let pids =
+            Vec::from_iter(self.job.processes(self.spend_in_the_scan(3.0 * STATISTICS)).map(pid));
         self.spend(pids.len() as f64 / 4.0);
         pids
     }
@@ -209,11 +233,16 @@ impl Node for SimulatedNode {
     }
 
     fn forks(&self) -> Option<u64> {
-        Some(self.forks_until(self.spend_in_the_scan(SMALL_FILE + 2.0 * f64::from(self.machine.cores))))
+        Some(
+            self.forks_until(
+                self.spend_in_the_scan(SMALL_FILE + 2.0 * f64::from(self.machine.cores)),
+            ),
+        )
     }
 
     fn open(&self, pid: u32) -> Option<Process> {
-        let process = (((pid - FIRST_PID) / PIDS_PER_PROGRAM) as usize, (pid - FIRST_PID) % PIDS_PER_PROGRAM);
+        let process =
+            (((pid - FIRST_PID) / PIDS_PER_PROGRAM) as usize, (pid - FIRST_PID) % PIDS_PER_PROGRAM);
         self.lives(process, self.spend_in_the_scan(2.0 * SMALL_FILE)).then_some(process)
     }
 
@@ -235,7 +264,10 @@ impl Node for SimulatedNode {
 
     fn sizes(&self, process: &Process) -> Option<Sizes> {
         let time = self.read_process(process, SMALL_FILE)?;
-        Some(Sizes { total_vm_kb: self.job.address_space_kb(*process, time) as u64, anon_kb: self.job.anon_kb(*process, time) as u64 })
+        Some(Sizes {
+            total_vm_kb: self.job.address_space_kb(*process, time) as u64,
+            anon_kb: self.job.anon_kb(*process, time) as u64,
+        })
     }
 
     fn command(&self, process: &Process) -> Option<Command> {
@@ -244,8 +276,15 @@ impl Node for SimulatedNode {
     }
 
     fn partly_filled(&self, process: &Process, least_kb: u64) -> Vec<Mapping> {
-        let filling = self.read_process(process, PAGE_TABLES).and_then(|time| self.job.filling(*process, time));
-        let mapping = filling.map(|(number, fill, kb)| Mapping { address: number as u64, size_kb: fill.kb as u64, filled_kb: kb as u64, is_one_allocation: true });
+        let filling = self
+            .read_process(process, PAGE_TABLES)
+            .and_then(|time| self.job.filling(*process, time));
+        let mapping = filling.map(|(number, fill, kb)| Mapping {
+            address: number as u64,
+            size_kb: fill.kb as u64,
+            filled_kb: kb as u64,
+            is_one_allocation: true,
+        });
         Vec::from_iter(mapping.filter(|it| it.size_kb >= least_kb))
     }
 }

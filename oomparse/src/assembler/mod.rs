@@ -7,7 +7,7 @@ mod repeats;
 mod report;
 
 use crate::message::{Killed, Summary, Trimmed};
-use crate::{Group, Kill, Message, Name, NodeMemory, Scope, Stamp};
+use crate::{Group, Kill, Message, Name, NodeMemory, Scope, Stamp, Table};
 use repeats::{First, Repeats};
 use report::{Report, Text};
 
@@ -163,6 +163,17 @@ impl Assembler {
             Message::TableHeader { .. } => self.report.table.clear(),
             Message::Row { pid, columns } if self.stage == Stage::Rows => {
                 self.report.table.add(pid, columns);
+            }
+            // A pasted report can start below its table's header.
+            Message::Row { pid, columns } if self.filtered && !self.report.table.threads_only => {
+                if let Some(count) = Table::columns_of_a_row(columns) {
+                    if self.stage > Stage::Rows {
+                        self.close(emit);
+                    }
+                    self.stage = Stage::Rows;
+                    self.report.table.set_columns(count, count == Table::COLUMNS_WITH_ANON);
+                    self.report.table.add(pid, columns);
+                }
             }
             Message::Summary(summary) => self.summary(&summary, stamp, emit),
             Message::SummaryPiece(piece) => self.summary_piece(piece, stamp, emit),

@@ -3,7 +3,8 @@ use crate::{Scope, Sizes};
 use memchr::memrchr_iter;
 
 /// What the kernel puts before `Killed process` or `Kill process`.
-pub(crate) const REASONS: [(&[u8], Scope); 5] = [
+pub(crate) const REASONS: [(&[u8], Scope); 6] = [
+    (b"Memory cgroup out of memory (oom_kill_allocating_task):", Scope::Cgroup),
     (b"Memory cgroup out of memory:", Scope::Cgroup),
     (b"Out of memory:", Scope::NodeOrNuma),
     (b"Out of memory (oom_kill_allocating_task):", Scope::NodeOrNuma),

@@ -14,8 +14,15 @@ scene!(
         for shape in GUEST_SHAPES {
             let report;
             (report, rest) = rest.split_once(&format!("ends {}\n", shape.name)).unwrap();
-            let mib = report.split_once("--mem=").and_then(|(_, size)| size.split_once('M')?.0.parse().ok()).unwrap();
-            assert!(report.contains(shape.says) && shape.suggested_mib.contains(&mib), "{}", shape.name);
+            let mib = report
+                .split_once("--mem=")
+                .and_then(|(_, size)| size.split_once('M')?.0.parse().ok())
+                .unwrap();
+            assert!(
+                report.contains(shape.says) && shape.suggested_mib.contains(&mib),
+                "{}",
+                shape.name
+            );
         }
     }
 );

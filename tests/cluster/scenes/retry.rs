@@ -55,10 +55,10 @@ scene!(
      submit -p two -N2 --mem=60 --oom-retry -o both --wrap 'srun sh -c \"[ \\$SLURM_RESTART_COUNT ] || flock -s go true; exec hog 90\"; echo both go on'
      await_all_jobs; outcome both
      submit -p two -N2 --mem=60 --oom-retry -o far --wrap 'srun -N1 -n1 -w node2 sh -c \"hog 90; echo its step goes on\"; echo far goes on'
-     await_all_jobs; outcome far; squeue -h -t all -O 'admin_comment:0' | sort -u; grep -h 'go.* on$' both* far*
+     await_all_jobs; outcome far; squeue -h -t all -O 'admin_comment:0' | grep oom; grep -h 'go.* on$' both* far*
      grep -c 'alice scontrol requeue' calls; cat far.* >&2",
     |run| {
-        let expected = "both: COMPLETED 1 171M\nfar: COMPLETED 1 171M\n(null)\nboth go on\nits step goes on\nfar goes on\n2\n";
+        let expected = "both: COMPLETED 1 171M\nfar: COMPLETED 1 171M\nboth go on\nits step goes on\nfar goes on\n2\n";
         assert_eq!(run.says("memory on node2").stdout, expected);
     }
 );

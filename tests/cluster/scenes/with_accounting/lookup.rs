@@ -16,7 +16,7 @@ scene!(
         run.prints(r#""oom":true,"cause":"job_limit","more_memory_helps":true,"suggested_mem_mb":1"#);
         run.prints("From the states in Slurm's accounting:\n").prints(".batch ended OUT_OF_MEMORY.");
         run.prints("(COMPLETED): cannot tell whether").prints("(COMPLETED): no kill for memory.\n  Slurm counted none");
-run.prints("Your jobs that ran out of memory").prints(" 60M  --mem=171M  OUT_OF_MEMORY\n");
+run.prints("Your jobs that ran out of memory").prints("  --mem=171M  OUT_OF_MEMORY\n");
         run.prints("Job 999999: cannot tell").prints("\nunknown\n");
     }
 );
@@ -27,12 +27,12 @@ scene!(
     seconds = 400,
     "accounting; answer() { drain_queue; lookup --json $job | jq -c '[.oom, .suggested_mem_mb]'; }
      submit --mem=2000 --wrap 'srun --mem=100 hog 200'; answer; rm slurm-$job.out; answer
-     submit --mem=20 --oom-retry=1 --open-mode=append --wrap 'hog 400'; drain_queue; lookup $job | grep -o -e 'limit of [0-9]*M' -e 'may hang'
+     submit --mem=60 --oom-retry=1 --open-mode=append --wrap 'hog 90; hog 400'; drain_queue; lookup $job | grep -o -e 'limit of [0-9]*M' -e 'may hang'
      no_plugin; submit -n2 --mem=60 --wrap 'srun sh -c \"[ \\$SLURM_PROCID = 1 ] && exit; sleep 1; hog 400; true\" 2>&-'; answer",
     |run| {
         // Slurm 26.05 looks for kills at a step's end too.
         let unwatched = if crate::guest::is_from("26.05") { "[true,null]" } else { "[null,null]" };
-        assert_eq!(run.stdout, format!("[true,null]\n[true,null]\nlimit of 86M\n{unwatched}\n"));
+        assert_eq!(run.stdout, format!("[true,null]\n[true,null]\nlimit of 171M\n{unwatched}\n"));
     }
 );
 

@@ -36,7 +36,7 @@ fn script() -> String {
         &block("command", "summary --by node"),
         &block("command", "mkdir -p"),
         &block("command", "week.html"),
-        "grep -c '<svg' 4711.html week.html; grep ^oom_all_kills oom.prom; plugin epilog devices\n",
+        "grep -c 'class=.bars' 4711.html week.html; grep ^oom_all_kills oom.prom; plugin epilog devices\n",
         &block("devices", "systemctl enable"),
         &block("install", "apt remove"),
     ]
