@@ -40,8 +40,12 @@ fn read_card(mut device: Device, card: &Path, sysfs: &Path) -> Device {
     device.pci_address = field("uevent", "PCI_SLOT_NAME=");
     (device.file, device.card_file) = drm_files(card);
     device.driver = word(sysfs.join("module/amdgpu/version"));
-    (device.memory_used_kb, device.memory_total_kb) =
-        (kb("mem_info_vram_used"), kb("mem_info_vram_total"));
+    // Of an MI300 that is split into partitions, these files fit neither a partition nor the whole.
+    let is_in = |file, mode| word(card.join(file)).is_none_or(|current| current == mode);
+    if is_in("current_compute_partition", "SPX") && is_in("current_memory_partition", "NPS1") {
+        (device.memory_used_kb, device.memory_total_kb) =
+            (kb("mem_info_vram_used"), kb("mem_info_vram_total"));
+    }
     // The newest cards have no edge sensor, and start with the junction's.
     device.temperature_c =
         numbered(&card.join("hwmon"), "hwmon").iter().find_map(|(_, sensors)| {

@@ -67,19 +67,26 @@ fn read_gpu(device: &mut Device, gpu: &Gpu<'_>) {
     {
         (device.memory_total_kb, device.memory_used_kb) = (Some(total / 1024), Some(used / 1024));
     }
-    device.processes = gpu.running_compute_processes().ok().map(|processes| {
-        let kb =
-            |used| if let UsedGpuMemory::Used(bytes) = used { Some(bytes / 1024) } else { None };
-        processes
-            .into_iter()
-            .map(|it| Process { pid: it.pid, memory_kb: kb(it.used_gpu_memory) })
-            .collect()
-    });
+    device.processes = processes(gpu);
     device.temperature_c =
         gpu.temperature(TemperatureSensor::Gpu).ok().and_then(|degrees| degrees.try_into().ok());
     let errors = |kind| gpu.total_ecc_errors(kind, EccCounter::Volatile).ok();
     device.set_ecc(errors(MemoryError::Corrected), errors(MemoryError::Uncorrected));
     device.judge_memory(remapping_is_sound(gpu), "row remapping is pending or has failed");
+}
+
+/// One that both computes and draws is in both of NVML's lists.
+fn processes(gpu: &Gpu<'_>) -> Option<Vec<Process>> {
+    let mut all = gpu.running_compute_processes().ok()?;
+    let mut drawing = gpu.running_graphics_processes().unwrap_or_default();
+    drawing.retain(|it| all.iter().all(|other| other.pid != it.pid));
+    all.extend(drawing);
+    let kb = |used| if let UsedGpuMemory::Used(bytes) = used { Some(bytes / 1024) } else { None };
+    Some(
+        all.into_iter()
+            .map(|it| Process { pid: it.pid, memory_kb: kb(it.used_gpu_memory) })
+            .collect(),
+    )
 }
 
 /// Total and used bytes, from a driver older than 510.

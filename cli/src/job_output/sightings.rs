@@ -2,10 +2,11 @@
 
 use super::signs::{Kind, SIGNS, Sign};
 use crate::terminal::{counted, shown};
+use aho_corasick::AhoCorasick;
 use indexmap::IndexSet;
 use oomreport::Size;
-use regex::{Regex, RegexSet};
-use std::collections::BTreeMap;
+use regex::bytes::Regex;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, OnceLock};
 
 /// So many different lines are shown for each sign.
@@ -15,10 +16,23 @@ const MAX_COMMAND_CHARS: usize = 100;
 /// Of what the job used when it was found above its limit.
 const MARGIN_PERCENT: u64 = 150;
 
-static ANY: LazyLock<RegexSet> = LazyLock::new(|| {
-    RegexSet::new(SIGNS.iter().map(|sign| sign.pattern)).expect("the tests use each pattern")
+/// All marks, and the row of each.
+static MARKS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
+    let marks = SIGNS
+        .iter()
+        .enumerate()
+        .flat_map(|(row, sign)| sign.marks.iter().map(move |&mark| (mark, row)));
+    let (marks, rows): (Vec<_>, _) = marks.unzip();
+    (AhoCorasick::new(marks).expect("a few short words fit"), rows)
 });
-static EACH: [OnceLock<Regex>; SIGNS.len()] = [const { OnceLock::new() }; SIGNS.len()];
+
+/// Most texts need none, so each is compiled at its first use.
+fn pattern(row: usize) -> &'static Regex {
+    static COMPILED: [OnceLock<Regex>; SIGNS.len()] = [const { OnceLock::new() }; SIGNS.len()];
+    COMPILED[row].get_or_init(|| {
+        Regex::new(&format!("(?-u){}", SIGNS[row].pattern)).expect("the tests use each pattern")
+    })
+}
 
 /// What one line says.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -39,14 +53,11 @@ pub struct Sightings {
 
 impl Details {
     fn read(row: usize, line: &str) -> Self {
-        let pattern = EACH[row]
-            .get_or_init(|| Regex::new(SIGNS[row].pattern).expect("the set has compiled it"));
-        let Some(found) = pattern.captures(line) else { return Self::default() };
+        let Some(found) = pattern(row).captures(line.as_bytes()) else { return Self::default() };
         // A pattern can use a name only once, so `pid_again` stands for `pid`.
-        let parts = pattern.capture_names().flatten().filter_map(|name| {
-            let text =
-                String::from_iter(found.name(name)?.as_str().chars().take(MAX_COMMAND_CHARS));
-            Some((name.split('_').next()?, shown(text)))
+        let parts = pattern(row).capture_names().flatten().filter_map(|name| {
+            let text = shown(found.name(name)?.as_bytes());
+            Some((name.split('_').next()?, text.chars().take(MAX_COMMAND_CHARS).collect()))
         });
         let mut parts = BTreeMap::from_iter(parts);
         let node = line.split_once("slurmstepd-").and_then(|(_, rest)| rest.split_once(':'));
@@ -126,11 +137,14 @@ impl Sightings {
         self.unfinished =
             (line.contains(MPIRUNS_START) && !line.contains("signal ") && joined.is_none())
                 .then(|| line.into());
-        if !ANY.is_match(line) {
+        let (marks, rows) = &*MARKS;
+        let marked = BTreeSet::from_iter(
+            marks.find_overlapping_iter(line).map(|found| rows[found.pattern()]),
+        );
+        let Some(row) = marked.into_iter().find(|&row| pattern(row).is_match(line.as_bytes()))
+        else {
             return;
-        }
-        let has_its_mark = |&row: &usize| SIGNS[row].marks.iter().any(|mark| line.contains(mark));
-        let Some(row) = ANY.matches(line).into_iter().find(has_its_mark) else { return };
+        };
         let sighting = self.by_row.entry(row).or_default();
         if !sighting.has_more {
             sighting.details.insert(Details::read(row, line));

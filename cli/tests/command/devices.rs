@@ -65,7 +65,7 @@ fn nvidia() {
     assert_eq!(machine.first("NVIDIA", "unsupported"), identity);
     let mut healthy = json!({
         "memory_used_kb": 11 * GIB, "memory_total_kb": 80 * GIB, "temperature_c": 41, "memory_ok": true, "ecc_corrected": 5,
-        "ecc_uncorrected": 0, "processes": [{"pid": 4242, "memory_kb": GIB}, {"pid": 4243, "memory_kb": null}],
+        "ecc_uncorrected": 0, "processes": [{"pid": 4242, "memory_kb": GIB}, {"pid": 4243, "memory_kb": null}, {"pid": 4244, "memory_kb": null}],
     });
     healthy.as_object_mut().unwrap().extend(identity.as_object().unwrap().clone());
     assert_eq!(machine.first("NVIDIA", "healthy"), healthy);
@@ -170,6 +170,7 @@ fn amd() {
         machine.files(AMD, &[("ras/umc_err_count", "ue: 2\nce: 3\n")]).first("", "")["fault"],
         "uncorrected memory errors"
     );
+    assert!(machine.files(AMD, &[("current_compute_partition", "CPX\n")]).first("", "")["memory_total_kb"].is_null());
 }
 
 #[test]

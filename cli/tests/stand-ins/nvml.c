@@ -45,6 +45,12 @@ int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t gpu, unsigned *count, uint
     entries[0] = 4242, entries[1] = gpu * GIB, entries[3] = 4243, entries[4] = UINT64_MAX;
     return 0;
 }
+/* The first of these computes too. */
+int nvmlDeviceGetGraphicsRunningProcesses_v3(uintptr_t gpu, unsigned *count, uint64_t *entries) {
+    int status = nvmlDeviceGetComputeRunningProcesses_v3(gpu, count, entries);
+    if (!status) entries[3] = 4244;
+    return status;
+}
 int nvmlDeviceGetTemperature(uintptr_t gpu, int sensor, unsigned *degrees) {
     OR_UNSUPPORTED;
     return *degrees = 40 + (unsigned)gpu, sensor;

@@ -187,6 +187,16 @@ scene!(
 );
 
 scene!(
+    a_retry_needs_the_client_commands,
+    from = "22.05",
+    "install_package; plugin max_retries=2; oom-detect doctor
+     mv /usr/bin/scancel .; undo mv $PWD/scancel /usr/bin/; oom-detect doctor",
+    |run| run
+        .prints("ok   --oom-retry can run a job again, up to 2 times.")
+        .prints("FAIL --oom-retry needs scancel on this node.")
+);
+
+scene!(
     a_trial_job_gets_its_report,
     "install_package; oom-detect doctor --try; echo status $?
      SLURM_PARTITION=none as alice oom-detect doctor --try; echo status $?",

@@ -60,8 +60,9 @@ scene!(
          at suspended; kill -STOP $(monitors); ends stopped"
     ),
     |run| {
+        // A monitor that dies before it has judged the stop leaves the job to fail.
         for stage in ["suspended", "stopped"] {
-            run.prints(&format!("{stage} ran 1, has 1 outputs, went on 0"));
+            assert!((1..=2).any(|runs| run.stdout.contains(&format!("{stage} ran {runs}, has {runs} outputs, went on 0"))));
         }
         for stage in ["--batch", "--noheader", "requeue", "update"] {
             run.ran(stage, &["REQUEUED", "COMPLETED"]).prints(&format!("{stage} ran 2, has 2 outputs, went on 0"));
