@@ -1,4 +1,4 @@
-//! `explain --json` beside ripgrep on the same cached files, and its memory on a long stream.
+//! `explain --json` beside ripgrep and `peaks` beside jq, on the same cached files, and their memory on long inputs.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -108,6 +108,68 @@ fn summary_memory() {
     assert!(child.wait().unwrap().success());
 }
 
+/// The median of three runs, and the most memory in KiB.
+fn measure(program: &str, arguments: &[&str], path: &Path) -> (Duration, String) {
+    let mut runs = [(); 3].map(|()| {
+        let start = Instant::now();
+        let output = Command::new("time")
+            .args(["-f", "%M", program])
+            .args(arguments)
+            .arg(path)
+            .output()
+            .expect("GNU time");
+        assert!(output.status.success() && !output.stdout.is_empty(), "{output:?}");
+        (start.elapsed(), String::from_utf8(output.stderr).unwrap().trim().to_owned())
+    });
+    runs.sort();
+    runs[1].clone()
+}
+
+fn peaks() {
+    const SUM: &str = "reduce inputs as $it ({}; .[$it.uid | tostring] += ($it.allocated_kb - $it.peak_kb) * $it.run_time_s)";
+    let (path, stored) = (
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join("peaks.jsonl"),
+        include_str!("../tests/records/peaks-1.jsonl"),
+    );
+    let [small, large] = [1_000_000, 10_000_000].map(|count| {
+        let mut file = BufWriter::new(File::create(&path).unwrap());
+        for job in 0..count {
+            let line = stored
+                .replace("\"job\":14", &format!("\"job\":{job}"))
+                .replace("\"uid\":0", &format!("\"uid\":{}", job % 500));
+            file.write_all(line.as_bytes()).unwrap();
+        }
+        file.into_inner().unwrap().sync_all().unwrap();
+        (
+            measure(COMMAND, &["peaks", "--by", "user"], &path),
+            (count == 1_000_000).then(|| measure("jq", &["-n", SUM], &path).0),
+        )
+    });
+    let (((ours, kib), jq), ((tenfold, tenfold_kib), _)) = (small, large);
+    println!(
+        "peaks, a million lines: {ours:.0?} in {kib} KiB, {:.1} times as fast as jq",
+        jq.unwrap().div_duration_f64(ours)
+    );
+    println!(
+        "peaks, ten million lines: {:.1} times as long, in {tenfold_kib} KiB",
+        tenfold.div_duration_f64(ours)
+    );
+    std::fs::remove_file(path).unwrap();
+}
+
+fn job_output(name: &str, block: &str) {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("slurm-1.out");
+    let [tenth, whole] = [100_000_000, 1_000_000_000].map(|bytes| {
+        repeat(block, bytes, File::create(&path).unwrap());
+        measure(COMMAND, &["explain"], &path).0
+    });
+    println!(
+        "1 GB of a job's output, {name}: {whole:.1?}, {:.1} times as long as a tenth of it",
+        whole.div_duration_f64(tenth)
+    );
+    std::fs::remove_file(path).unwrap();
+}
+
 fn main() {
     if !std::env::args().any(|argument| argument == "--bench") {
         return println!("A benchmark, and no test: run `make bench`.");
@@ -119,9 +181,15 @@ fn main() {
     );
     compare("300 MB of reports from the journal", JOURNAL, 300_000_000);
     compare("300 MB of reports from /dev/kmsg", KMSG, 300_000_000);
-    let boot =
-        WHOLE_JOURNAL.split_inclusive('\n').take_while(|line| !line.contains("invoked oom-killer"));
-    compare("1 GB of real boots", &(String::from_iter(boot).repeat(2000) + JOURNAL), 1_000_000_000);
+    let boot = String::from_iter(
+        WHOLE_JOURNAL.split_inclusive('\n').take_while(|line| !line.contains("invoked oom-killer")),
+    );
+    compare("1 GB of a quiet real journal", &(boot.repeat(2000) + JOURNAL), 1_000_000_000);
+    compare(
+        "1 GB of it with its only kill at the end",
+        &(boot.repeat(1_000_000_000 / boot.len()) + JOURNAL),
+        1,
+    );
     compare("300 MB of a real journal", WHOLE_JOURNAL, 300_000_000);
     memory();
     summary_memory();

@@ -389,3 +389,62 @@ fn an_old_kernels_cache_may_be_tmpfs() {
     let report = explained(&at_limit(JOB, &stats, 4 * GIB));
     assert!(report.contains("held: python3 4G; shared memory or cached files 12G."), "{report}");
 }
+
+/// A job of 16G whose victim held 1G itself. The statistics are in GiB.
+fn with_stats(stats: &[(&str, u64)], has_gpus: bool) -> Victim {
+    let lines = stats.iter().map(|(key, gib)| format!("{key} {}\n", gib << 30));
+    let mut victim = at_limit(
+        JOB,
+        &format!("Memory cgroup stats for {JOB}:\nanon {}\n{}", 1 << 30, String::from_iter(lines)),
+        GIB,
+    );
+    (victim.facts.has_gpus, victim.facts.allocated_kb) = (has_gpus, Some(16 * GIB));
+    victim
+}
+
+#[test]
+fn cudas_managed_memory_is_cured_by_a_larger_request_and_the_kernels_own_is_not() {
+    let helps = |slab, has_gpus| {
+        with_stats(&[("file", 0), ("kernel", 15), ("slab", slab)], has_gpus).more_memory_helps()
+    };
+    assert_eq!(
+        [helps(1, true), helps(14, true), helps(1, false)],
+        [Some(true), Some(false), Some(false)]
+    );
+}
+
+#[test]
+fn pinned_memory_and_dirty_pages_are_called_what_they_are() {
+    let pinned = explained(&with_stats(&[("file", 15), ("shmem", 15)], true));
+    assert!(
+        pinned.contains("shared memory, such as pinned GPU buffers or files in /dev/shm, 15G"),
+        "{pinned}"
+    );
+    let dirty =
+        with_stats(&[("file", 15), ("shmem", 0), ("file_dirty", 9), ("file_writeback", 6)], false);
+    assert!(
+        explained(&dirty).contains("data not yet written to disk 15G")
+            && dirty.option_to_try().is_none()
+    );
+}
+
+#[test]
+fn swap_is_named_and_is_part_of_the_size() {
+    let victim = at_limit(
+        JOB,
+        &format!("swap: usage {}kB, limit 9007199254740988kB, failcnt 0", 40 * GIB),
+        15 * GIB,
+    );
+    assert!(
+        explained(&victim).contains("It held 16G in memory and 40G in swap.")
+            && victim.record.suggested_mem_kb > Some(56 * GIB)
+    );
+}
+
+#[test]
+fn a_cgroup_that_the_kernel_has_filled_is_not_told_to_raise_its_limit() {
+    let log = "memory: usage 1048576kB, limit 1048576kB, failcnt 1\nkmem: usage 1040000kB, limit 9007199254740988kB, failcnt 0\n\
+               oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/pod,task_memcg=/pod,task=a,pid=7,uid=0\n\
+               Memory cgroup out of memory: Killed process 7 (a) total-vm:9000kB, anon-rss:900kB, file-rss:0kB\n";
+    assert!(explained(&victim_in(log)).contains("a higher limit is unlikely to help"));
+}

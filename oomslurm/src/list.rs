@@ -50,12 +50,6 @@ impl Ranges {
         self.0.iter().map(|it| (it.numbers.end() - it.numbers.start()) / it.step + 1).sum()
     }
 
-    /// From its lowest number to its highest.
-    pub fn span(&self) -> RangeInclusive<u64> {
-        let ends = || self.0.iter().flat_map(|it| [*it.numbers.start(), *it.numbers.end()]);
-        ends().min().unwrap_or(0)..=ends().max().unwrap_or(0)
-    }
-
     fn has_digits(&self, digits: &str) -> bool {
         let is_padded = |it: &Range| {
             digits.len() == it.width || (digits.len() > it.width && !digits.starts_with('0'))
@@ -145,7 +139,7 @@ mod tests {
     #[test]
     fn an_arrays_indexes_can_have_a_step_and_a_throttle() {
         let indexes = Ranges::parse("3-9:2,20%4").unwrap();
-        assert_eq!((indexes.count(), indexes.span()), (5, 3..=20));
+        assert_eq!(indexes.count(), 5);
         assert_eq!([5, 6].map(|index| indexes.contains(index)), [true, false]);
     }
 }

@@ -88,18 +88,18 @@ impl PerGpu {
 
 fn ask<T>(
     slurm: &dyn Client,
-    id: &JobId,
-    more: &[&str],
+    selection: &[&str],
+    columns: &[&str],
     read: impl Fn(&Row<'_>) -> Option<T>,
 ) -> Result<Vec<T>, String> {
-    let columns = [&IDS, more].concat();
-    let table = Table::new(&columns);
+    let table = Table::new(columns);
     let format =
         Vec::from_iter(columns.iter().map(|column| format!("{column}:0{}", table.delimiter)));
-    let (jobs, format) =
-        (format!("--jobs={}", id.query()), format!("--Format={}", format.join(",")));
-    let output = slurm
-        .run("squeue", &["--noheader", "--noconvert", "--all", "--states=all", &jobs, &format])?;
+    let format = format!("--Format={}", format.join(","));
+    let output = slurm.run(
+        "squeue",
+        &[&["--noheader", "--noconvert", "--all", "--states=all"], selection, &[&format]].concat(),
+    )?;
     Ok(table.rows(&output).iter().filter_map(read).collect())
 }
 
@@ -114,15 +114,12 @@ fn id_of(row: &Row<'_>) -> Option<JobId> {
 }
 
 impl Job {
-    /// An array's id gives all of its elements.
-    pub fn all(slurm: &dyn Client, id: &JobId) -> Result<Vec<Self>, String> {
-        let columns = [&RESOURCES[..], &GPU_COUNTS.map(|(column, _)| column)].concat();
-        ask(slurm, id, &columns, Self::read)
-    }
-
+    /// An array's own id gives its elements that have not started. squeue then adds all other pending ones to that row's id.
     pub fn one(slurm: &dyn Client, raw_id: u32) -> Result<Self, String> {
-        let found =
-            Self::all(slurm, &JobId::Plain(raw_id))?.into_iter().find(|job| job.raw_id == raw_id);
+        let columns = [&IDS[..], &RESOURCES, &GPU_COUNTS.map(|(column, _)| column)].concat();
+        let found = ask(slurm, &[&format!("--jobs={raw_id}")], &columns, Self::read)?
+            .into_iter()
+            .find(|job| job.raw_id == raw_id);
         found.ok_or(format!("squeue does not show job {raw_id}"))
     }
 
@@ -163,6 +160,36 @@ impl Job {
     }
 }
 
+/// An array can have a million, so this is only what tells them apart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Element {
+    pub raw_id: u32,
+    pub index: u32,
+    pub restarts: u32,
+    /// Its option's value, its size per GPU, and its total. Whichever option it has, one of them follows that.
+    pub sizes_mb: [Option<u64>; 3],
+}
+
+impl Element {
+    pub fn all(slurm: &dyn Client, array: u32) -> Result<Vec<Self>, String> {
+        let columns =
+            ["JobID", "ArrayTaskID", "RestartCnt", "MinMemory", "mem-per-tres", "tres-alloc"];
+        ask(slurm, &["--array", &format!("--jobs={array}")], &columns, |row| {
+            let sizes_mb = [
+                Size::parse_mb(&row.text("MinMemory")),
+                PerGpu::of(row).map(|it| it.mb),
+                tres(&row.text("tres-alloc"), "mem"),
+            ];
+            Some(Self {
+                raw_id: row.parse("JobID")?,
+                index: row.parse("ArrayTaskID")?,
+                restarts: row.parse("RestartCnt")?,
+                sizes_mb,
+            })
+        })
+    }
+}
+
 /// What a user's look-up needs of a job.
 #[derive(Clone, Debug)]
 pub struct NamedJob {
@@ -174,19 +201,25 @@ pub struct NamedJob {
 impl NamedJob {
     /// This asks for the user's own text, and so is not for root.
     pub fn all(slurm: &dyn Client, id: &JobId) -> Result<Vec<Self>, String> {
-        ask(slurm, id, &NAMES, |row| {
-            let output = Output {
-                raw_id: row.parse("JobID")?,
-                id: id_of(row)?,
-                name: row.os_string("Name"),
-                user: row.text("UserName"),
-                node: row.text("BatchHost"),
-                folder: row.os_string("WorkDir").into(),
-                stdout: row.os_string("StdOut"),
-                stderr: row.os_string("StdErr"),
-            };
-            Some(Self { state: row.text("State"), restarts: row.parse("RestartCnt")?, output })
-        })
+        // Without `--array`, an element that waits for its next run would be lost among those that have not started.
+        ask(
+            slurm,
+            &["--array", &format!("--jobs={}", id.query())],
+            &[&IDS[..], &NAMES].concat(),
+            |row| {
+                let output = Output {
+                    raw_id: row.parse("JobID")?,
+                    id: id_of(row)?,
+                    name: row.os_string("Name"),
+                    user: row.text("UserName"),
+                    node: row.text("BatchHost"),
+                    folder: row.os_string("WorkDir").into(),
+                    stdout: row.os_string("StdOut"),
+                    stderr: row.os_string("StdErr"),
+                };
+                Some(Self { state: row.text("State"), restarts: row.parse("RestartCnt")?, output })
+            },
+        )
     }
 }
 

@@ -98,14 +98,19 @@ fn look_up(slurm: &dyn Client, id: &JobId) -> (Vec<Vec<Run>>, Option<String>) {
     });
     match found {
         Ok(mut jobs) => {
-            // Before Slurm 24.05 the database has no file names. The controller has them for a while.
-            if jobs.iter().flatten().all(|run| run.output.stdout.is_empty()) {
+            // Before Slurm 24.05 the database has no file names, and it turns what is not UTF-8 into `?`.
+            // The controller has the real ones for a while.
+            let is_unsure = |it: &Output| {
+                it.stdout.is_empty()
+                    || it.stderr_file().as_os_str().as_encoded_bytes().contains(&b'?')
+            };
+            if jobs.iter().flatten().any(|run| is_unsure(&run.output)) {
                 let outputs: HashMap<_, _> =
                     in_the_queue().map(|job| (job.output.raw_id, job.output)).collect();
                 for output in jobs.iter_mut().flatten().map(|run| &mut run.output) {
                     if let Some(known) = outputs.get(&output.raw_id) {
-                        (output.stdout, output.stderr) =
-                            (known.stdout.clone(), known.stderr.clone());
+                        *output =
+                            Output { node: std::mem::take(&mut output.node), ..known.clone() };
                     }
                 }
             }

@@ -6,46 +6,47 @@ use super::resize::Resize;
 use super::session::{Helper, logged};
 use oomreport::Line;
 use oomslurm::JobId;
-use oomslurm::queue::Job;
+use oomslurm::queue::{Element, Job};
 
 /// Fewer can be chance.
 const LEAST_RETRIED: u64 = 3;
 
 /// Call it when this element has been requeued with `resize`.
 pub fn learn(helper: &Helper, element: &Job, resize: Resize) -> Option<Line> {
-    let all = logged(Job::all(helper.slurm, &JobId::Plain(element.id.array()?)))?;
+    let array = element.id.array().filter(|_| element.restarts == 0)?;
+    // Those that have not started share one record, which has the array's own id.
     let waiting =
-        all.iter().find(|it| matches!(it.id, JobId::Elements { .. }) && it.is_pending())?;
-    let JobId::Elements { array, indexes, .. } = &waiting.id else { return None };
-    let is_at_the_old_size = resize
-        .value_of(waiting)
-        .map_or(waiting.total_mb() == element.total_mb(), |mb| mb == resize.old.mb());
-    let has_grown = |it: &&Job| {
-        it.restarts > 0
-            && (resize.value_of(it) > Some(resize.old.mb())
-                || it.total_mb() > waiting.total_mb()
-                || it.raw_id == element.raw_id)
-    };
-    // The controller forgets elements that have ended. Those count as started, and as not retried.
-    let started = helper.context.request.array_size?.checked_sub(indexes.count())?;
-    let retried = all.iter().filter(has_grown).count() as u64;
-    if !is_at_the_old_size || retried < LEAST_RETRIED || retried * 2 <= started {
+        logged(Job::one(helper.slurm, array)).filter(|it| it.is_pending() && it.restarts == 0)?;
+    if !resize
+        .value_of(&waiting)
+        .map_or(waiting.total_mb() == element.total_mb(), |mb| mb == resize.old.mb())
+    {
         return None;
     }
-    // Naming only some would split each into a record of its own.
-    let span = indexes.span();
-    let whole_range = JobId::parse(&format!("{array}_[{}-{}]", span.start(), span.end()))?;
-    let has_started_in_it =
-        |it: &Job| matches!(it.id, JobId::Element { index, .. } if span.contains(&index.into()));
-    if all.iter().any(has_started_in_it) {
+    let (unstarted, others): (Vec<_>, Vec<_>) =
+        logged(Element::all(helper.slurm, array))?.into_iter().partition(|it| it.raw_id == array);
+    let (first, last) =
+        (unstarted.iter().min_by_key(|it| it.index)?, unstarted.iter().map(|it| it.index).max()?);
+    let has_grown = |it: &&Element| {
+        it.restarts > 0 && (it.sizes_mb > first.sizes_mb || it.raw_id == element.raw_id)
+    };
+    // The controller forgets elements that have ended. Those count as started, and as not retried.
+    let (retried, count) = (others.iter().filter(has_grown).count() as u64, unstarted.len() as u64);
+    let started = helper.context.request.array_size?.checked_sub(count)?;
+    // Naming only some of the range would split each into a record of its own.
+    let is_one_range = !others.iter().any(|it| (first.index..=last).contains(&it.index));
+    if retried < LEAST_RETRIED || retried * 2 <= started || !is_one_range {
         return None;
     }
     // An element that has started since makes Slurm report an error, and the rest still change.
-    logged(resize.send(helper, element, &whole_range));
-    let after = logged(Job::all(helper.slurm, &JobId::Plain(*array)))?;
-    let after = after.iter().find(|it| it.raw_id == waiting.raw_id && it.is_pending())?;
+    logged(resize.send(
+        helper,
+        element,
+        &JobId::parse(&format!("{array}_[{}-{last}]", first.index))?,
+    ));
+    let after = logged(Job::one(helper.slurm, array)).filter(Job::is_pending)?;
     resize
-        .check(waiting, after)
+        .check(&waiting, &after)
         .filter(|it| it.runs_again())
-        .map(|_| Line::array_has_learned(retried, started, after.id.count(), resize.new))
+        .map(|_| Line::array_has_learned(retried, started, count, resize.new))
 }

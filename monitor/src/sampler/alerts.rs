@@ -14,7 +14,8 @@ const THRASH_WINDOW: Duration = Duration::from_secs(5);
 const THRASH_WINDOWS: u32 = 3;
 /// A job that reads its files in order has hardly any, since the kernel reads ahead.
 const THRASH_FAULTS_PER_SECOND: f64 = 10.0;
-const THRASH_STALL_SHARE: f64 = 0.25;
+/// The kernel counts only the wait for the disk, and not the far longer work of its own around that.
+const THRASH_STALL_SHARE: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Alert {

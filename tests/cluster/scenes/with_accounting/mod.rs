@@ -14,26 +14,16 @@ impl Run {
         let start = format!("{name}: ");
         let line = self.stdout.lines().find_map(|line| line.strip_prefix(&start)).unwrap();
         let runs = line.split(", ").map(|run| run.split_once(' ').unwrap());
-        let mut runs = Vec::from_iter(
-            runs.map(|(state, size)| (state, size.trim_end_matches('M').parse().unwrap())),
-        );
-        // Slurm 26.05 leaves a requeued run the state with which it ended.
-        if cell().starts_with("26.05") {
-            let earlier = runs.iter_mut().rev().skip(1);
-            let by_itself =
-                earlier.filter(|run| ["OUT_OF_MEMORY", "FAILED", "COMPLETED"].contains(&run.0));
-            by_itself.for_each(|run| run.0 = "REQUEUED");
-        }
-        runs
+        runs.map(|(state, size)| (state, size.trim_end_matches('M').parse().unwrap())).collect()
     }
 
     /// It was requeued after a kill, and cancelled before it ran again.
     #[track_caller]
     fn never_ran_again(&self, name: &str) -> &Self {
         let runs = self.runs(name);
-        let requeued = if cell().starts_with("26.05") { "OUT_OF_MEMORY" } else { "REQUEUED" };
+
         let is_so = match runs[..] {
-            [(only, _)] => only == requeued,
+            [(only, _)] => only == "REQUEUED",
             [first, second] => (first.0, second) == ("REQUEUED", ("CANCELLED", 0)),
             _ => false,
         };
