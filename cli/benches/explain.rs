@@ -108,19 +108,22 @@ fn summary_memory() {
     assert!(child.wait().unwrap().success());
 }
 
-/// The median of three runs, and the most memory in KiB.
+/// The time, and the most memory in KiB.
+fn run_once(program: &str, arguments: &[&str], path: &Path) -> (Duration, String) {
+    let start = Instant::now();
+    let output = Command::new("time")
+        .args(["-f", "%M", program])
+        .args(arguments)
+        .arg(path)
+        .output()
+        .expect("GNU time");
+    assert!(output.status.success() && !output.stdout.is_empty(), "{output:?}");
+    (start.elapsed(), String::from_utf8(output.stderr).unwrap().trim().to_owned())
+}
+
+/// The median of three runs.
 fn measure(program: &str, arguments: &[&str], path: &Path) -> (Duration, String) {
-    let mut runs = [(); 3].map(|()| {
-        let start = Instant::now();
-        let output = Command::new("time")
-            .args(["-f", "%M", program])
-            .args(arguments)
-            .arg(path)
-            .output()
-            .expect("GNU time");
-        assert!(output.status.success() && !output.stdout.is_empty(), "{output:?}");
-        (start.elapsed(), String::from_utf8(output.stderr).unwrap().trim().to_owned())
-    });
+    let mut runs = [(); 3].map(|()| run_once(program, arguments, path));
     runs.sort();
     runs[1].clone()
 }
@@ -136,7 +139,7 @@ fn peaks() {
         for job in 0..count {
             let line = stored
                 .replace("\"job\":14", &format!("\"job\":{job}"))
-                .replace("\"uid\":0", &format!("\"uid\":{}", job % 500));
+                .replace("\"uid\":0", &format!("\"uid\":{}", job % 50));
             file.write_all(line.as_bytes()).unwrap();
         }
         file.into_inner().unwrap().sync_all().unwrap();
@@ -161,7 +164,7 @@ fn job_output(name: &str, block: &str) {
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("slurm-1.out");
     let [tenth, whole] = [100_000_000, 1_000_000_000].map(|bytes| {
         repeat(block, bytes, File::create(&path).unwrap());
-        measure(COMMAND, &["explain"], &path).0
+        run_once(COMMAND, &["explain"], &path).0
     });
     println!(
         "1 GB of a job's output, {name}: {whole:.1?}, {:.1} times as long as a tenth of it",
@@ -191,6 +194,15 @@ fn main() {
         1,
     );
     compare("300 MB of a real journal", WHOLE_JOURNAL, 300_000_000);
+    let progress = String::from_iter(
+        (0..1000).map(|step| format!("\repoch 3: step {step} of 1000, loss 0.{step}, 12.5 it/s")),
+    );
+    job_output("a training log", &(progress + "\nRuntimeError: CUDA out of memory.\n"));
+    job_output(
+        "a sign on every line",
+        "run.sh: line 3:  4242 Killed                  python3 fit.py --in data.csv\n",
+    );
+    peaks();
     memory();
     summary_memory();
 }

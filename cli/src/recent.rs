@@ -23,6 +23,11 @@ impl<V: Default> Recent<V> {
         }
     }
 
+    /// For finding a line's copies. In one input they are near each other, and between inputs they are not.
+    pub fn for_inputs(count: usize) -> Self {
+        Self::new(if count > 1 { 900_000 } else { 20_000 })
+    }
+
     pub fn entry(&mut self, key: impl Hash) -> &mut V {
         if self.newer.len() >= self.remembered {
             std::mem::swap(&mut self.older, &mut self.newer);

@@ -9,6 +9,8 @@ const MAX_KEYS: usize = 160;
 pub struct Stats {
     values: Vec<(Name, u64)>,
     pub(crate) kmem_kb: Option<u64>,
+    pub(crate) stops_at_event_counts: bool,
+    pub(crate) has_stopped: bool,
 }
 
 impl Stats {
@@ -57,7 +59,15 @@ impl Stats {
         let mut scan = Scan(text);
         loop {
             scan.eat(b"\\x0a");
-            let key = Name::new(scan.spaces().take_while(is_key_byte));
+            let key = scan.spaces().take_while(is_key_byte);
+            // On v1, the totals follow the counts.
+            self.has_stopped |= self.stops_at_event_counts
+                && key.starts_with(b"workingset_")
+                && self.get("anon").is_some();
+            if key.is_empty() || self.has_stopped {
+                return;
+            }
+            let key = Name::new(key);
             let is_old_style = scan.eat(b":");
             let value = if is_old_style {
                 scan.number_then(b"KB").map(|kb: u64| kb.saturating_mul(1024))
@@ -73,13 +83,25 @@ impl Stats {
         }
     }
 
+    /// Takes the text only if it is one `key 123` that changes nothing else: neither the footprint, nor whether more is wanted.
+    #[inline]
+    pub(crate) fn add_one(&mut self, text: &[u8]) -> Option<()> {
+        let mut scan = Scan(text);
+        let key = scan.take_while(is_key_byte);
+        scan.expect(b" ")?;
+        let value = scan.number().filter(|_| scan.0.is_empty())?;
+        let has_room = self.values.len() < self.values.capacity().min(MAX_KEYS);
+        (has_room && !self.has_stopped && key.first()? != &b'w')
+            .then(|| self.values.push((Name::new(key), value)))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.values.is_empty() && self.kmem_kb.is_none()
     }
 
     pub(crate) fn clear(&mut self) {
         self.values.clear();
-        self.kmem_kb = None;
+        (self.kmem_kb, self.has_stopped) = (None, false);
     }
 
     pub(crate) fn footprint(&self) -> usize {

@@ -445,6 +445,6 @@ fn swap_is_named_and_is_part_of_the_size() {
 fn a_cgroup_that_the_kernel_has_filled_is_not_told_to_raise_its_limit() {
     let log = "memory: usage 1048576kB, limit 1048576kB, failcnt 1\nkmem: usage 1040000kB, limit 9007199254740988kB, failcnt 0\n\
                oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/pod,task_memcg=/pod,task=a,pid=7,uid=0\n\
-               Memory cgroup out of memory: Killed process 7 (a) total-vm:9000kB, anon-rss:900kB, file-rss:0kB\n";
+               Memory cgroup out of memory: Killed process 7 (a) total-vm:9000kB, anon-rss:900kB, file-rss:0kB, shmem-rss:0kB, UID:0 pgtables:1kB oom_score_adj:0\n";
     assert!(explained(&victim_in(log)).contains("a higher limit is unlikely to help"));
 }

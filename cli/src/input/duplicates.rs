@@ -28,11 +28,9 @@ pub struct Duplicates {
 
 impl Duplicates {
     pub fn new(inputs: usize) -> Self {
-        // In one input, the lines of one kill are near each other. Between inputs they are not.
-        let remembered = if inputs > 1 { 900_000 } else { 20_000 };
         Self {
-            copies: Recent::new(remembered),
-            by_origin: Recent::new(remembered),
+            copies: Recent::for_inputs(inputs),
+            by_origin: Recent::for_inputs(inputs),
             has_several_inputs: inputs > 1,
             unique: 0,
         }

@@ -45,8 +45,12 @@ pub struct Rest {
 impl<'a> Scanner<'a> {
     pub fn new(name: &'a str, clock: Clock, node: Option<String>, detail: Detail) -> Self {
         let reader = || {
-            if detail > Detail::Victim { Reader::new() } else { Reader::new().without_details() }
-                .in_any_order()
+            if detail > Detail::Victim {
+                Reader::new().without_event_counts()
+            } else {
+                Reader::new().without_details()
+            }
+            .in_any_order()
         };
         let context = Context {
             name,

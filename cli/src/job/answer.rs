@@ -24,7 +24,7 @@ pub struct Answer<'a> {
 }
 
 pub enum Verdict {
-    Kill(Kill),
+    Kill(Box<Kill>),
     /// With what shows that.
     NoKill(String),
     /// With the reason.
@@ -99,7 +99,7 @@ impl<'a> Answer<'a> {
             sightings,
         };
         answer.verdict = match (answer.latest_kill(), accounting_error) {
-            (Some(kill), _) => Verdict::Kill(kill),
+            (Some(kill), _) => Verdict::Kill(kill.into()),
             (None, Some(error)) => Verdict::CannotTell(format!(
                 "No report was found, and the accounting could not be used ({error})."
             )),

@@ -77,7 +77,7 @@ pub fn text(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
             } else {
                 String::new()
             };
-            let (source, lines) = match kill {
+            let (source, lines) = match &**kill {
                 Kill { report: Some((file, report)), .. } => (format!("the report in {}", shown_path(file)), report.lines().into()),
                 Kill { note: Some(note), .. } => ("the note in Slurm's accounting".into(), sentences(note)),
                 Kill { steps, .. } if steps.is_empty() || answer.has_a_measured_kill() => ("Slurm's own lines".into(), signs(None)),

@@ -66,8 +66,11 @@ impl Reading {
 
     /// Returns whether it wants the next line, even if that has no mark.
     pub fn add(&mut self, line: &[u8]) -> bool {
-        let line = String::from_utf8_lossy(line).replace(NO_BREAK_SPACE, " ");
-        let line = anstream::adapter::strip_str(&line).to_string();
+        let mut line = String::from_utf8_lossy(line);
+        if !line.is_ascii() || line.contains('\x1b') {
+            line =
+                anstream::adapter::strip_str(&line).to_string().replace(NO_BREAK_SPACE, " ").into();
+        }
         let unquoted = line.trim_start_matches(['\u{feff}', '>']);
         let bare = unquoted.trim_start_matches([' ', '\t', '>']).trim_end();
         if self.report.add(bare) {

@@ -51,6 +51,13 @@ pub struct Sacct {
 type Row = HashMap<String, String>;
 
 fn split(line: &str, delimiter: u8) -> Vec<String> {
+    // Making a reader takes far longer than a line.
+    if !line.contains('"') {
+        return line
+            .split(char::from(delimiter))
+            .map(|field| field.trim().trim_matches('\'').into())
+            .collect();
+    }
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .delimiter(delimiter)
@@ -70,6 +77,8 @@ fn is_state(word: &str) -> bool {
 
 impl Header {
     fn read(line: &str) -> Option<Self> {
+        let lower_case = line.to_ascii_lowercase();
+        ["jobid", "state", "maxrss"].iter().find(|&name| lower_case.contains(name))?;
         let is_in_a_name = |it: char| it.is_ascii_alphanumeric() || "+_\"' ".contains(it);
         let (names, layout) = match line.chars().find(|&it| !is_in_a_name(it)) {
             Some(delimiter) => {

@@ -11,6 +11,8 @@ use std::sync::{LazyLock, OnceLock};
 
 /// So many different lines are shown for each sign.
 const MAX_DETAILS: usize = 5;
+/// Taking a line apart is slow, so that is done for only so many.
+const MAX_LINES: u64 = 1000;
 pub const MPIRUNS_START: &str = "noticed that process";
 const MAX_COMMAND_CHARS: usize = 100;
 /// Of what the job used when it was found above its limit.
@@ -41,7 +43,7 @@ struct Details(BTreeMap<&'static str, String>);
 #[derive(Default)]
 struct Sighting {
     details: IndexSet<Details>,
-    has_more: bool,
+    lines: u64,
 }
 
 #[derive(Default)]
@@ -146,9 +148,9 @@ impl Sightings {
             return;
         };
         let sighting = self.by_row.entry(row).or_default();
-        if !sighting.has_more {
+        sighting.lines += 1;
+        if !sighting.has_more() {
             sighting.details.insert(Details::read(row, line));
-            sighting.has_more = sighting.details.len() > MAX_DETAILS;
         }
     }
 
@@ -203,7 +205,7 @@ impl Sightings {
                     sighting.details.iter().take(MAX_DETAILS).filter_map(Details::sentence);
                 lines.extend(
                     sentences.chain(
-                        sighting.has_more.then(|| "There are more lines like these.".into()),
+                        sighting.has_more().then(|| "There are more lines like these.".into()),
                     ),
                 );
             }
@@ -228,6 +230,9 @@ impl Sightings {
 }
 
 impl Sighting {
+    fn has_more(&self) -> bool {
+        self.details.len() > MAX_DETAILS || self.lines > MAX_LINES
+    }
     fn suggested(&self) -> Option<Size> {
         self.details.iter().filter_map(Details::suggested).max_by_key(|size| size.as_kb())
     }

@@ -34,7 +34,8 @@ struct Reader<'a> {
 
 /// Names each problem, and goes on.
 pub fn read(args: &Peaks, take: &mut dyn FnMut(&PeakRecord)) -> Outcome {
-    let seen = Recent::new(900_000);
+    let paths = files::expanded(&args.files);
+    let seen = Recent::for_inputs(paths.len());
     let mut reader = Reader {
         filter: &args.filter,
         take,
@@ -43,7 +44,7 @@ pub fn read(args: &Peaks, take: &mut dyn FnMut(&PeakRecord)) -> Outcome {
         undecided: 0,
         outcome: Outcome::default(),
     };
-    for path in files::expanded(&args.files) {
+    for path in paths {
         let name = files::name(&path);
         if let Err(error) =
             files::open_as_text(&path).and_then(|text| reader.read_file(text, &name))

@@ -10,6 +10,7 @@ use oomreport::{Peak, PeakRecord, Victim};
 use std::io::Write;
 
 const KB_SECONDS_PER_GIB_HOUR: f64 = (1 << 20) as f64 * 3600.0;
+const IDS_TOGETHER: usize = 32;
 /// Between the values of a row's keys. No UTF-8 text has it.
 const SEPARATOR: u8 = 0xff;
 
@@ -35,8 +36,8 @@ pub struct Row {
 pub struct Tally {
     pub by: Vec<PeaksBy>,
     rows: IndexMap<Box<[u8]>, Sums, RandomState>,
-    /// Each row's jobs. A job has a line for each node and run.
-    jobs: Recent<bool>,
+    /// A job has a line for each node and run. This has the row that it was last counted in, from 1, for ids side by side.
+    counted_in: Recent<[u32; IDS_TOGETHER]>,
     key: Vec<u8>,
 }
 
@@ -53,16 +54,17 @@ impl PeaksBy {
     }
 
     fn append_value(self, peak: &PeakRecord, key: &mut Vec<u8>) {
-        let text = |text: &Option<String>| text.as_deref().unwrap_or_default().to_owned();
+        let mut text =
+            |text: &Option<String>| key.write_all(text.as_deref().unwrap_or_default().as_bytes());
         // Writing to a `Vec` cannot fail.
         let _ = match (self, peak.array_job.zip(peak.array_task)) {
             (Self::User, _) => write!(key, "{}", peak.uid),
             (Self::Job, Some((array, index))) => write!(key, "{array}_{index}"),
             (Self::Job, None) => write!(key, "{}", peak.job),
             (Self::Node, _) => write!(key, "{}", peak.node),
-            (Self::Account, _) => write!(key, "{}", text(&peak.account)),
-            (Self::Partition, _) => write!(key, "{}", text(&peak.partition)),
-            (Self::Name, _) => write!(key, "{}", text(&peak.name)),
+            (Self::Account, _) => text(&peak.account),
+            (Self::Partition, _) => text(&peak.partition),
+            (Self::Name, _) => text(&peak.name),
         };
     }
 }
@@ -142,7 +144,7 @@ impl Row {
 impl Tally {
     pub fn new(by: &[PeaksBy]) -> Self {
         let by = Vec::from_iter(IndexSet::<_>::from_iter(by.iter().copied()));
-        Self { by, rows: IndexMap::default(), jobs: Recent::new(900_000), key: Vec::new() }
+        Self { by, rows: IndexMap::default(), counted_in: Recent::new(110_000), key: Vec::new() }
     }
 
     pub fn add(&mut self, peak: &PeakRecord) {
@@ -155,7 +157,10 @@ impl Tally {
             .rows
             .get_index_of(&self.key[..])
             .unwrap_or_else(|| self.rows.insert_full(self.key[..].into(), Sums::default()).0);
-        let jobs = self.jobs.is_new((place, peak.job)).into();
+        let node = self.by.contains(&PeaksBy::Node).then_some(&peak.node);
+        let (job, row) = (peak.job as usize, place as u32 + 1);
+        let counted_in = &mut self.counted_in.entry((node, job / IDS_TOGETHER))[job % IDS_TOGETHER];
+        let jobs = u64::from(std::mem::replace(counted_in, row) != row);
         self.rows[place].add(Sums { jobs, ..Sums::of(peak) });
     }
 

@@ -27,7 +27,7 @@ pub fn simulate(job: &Job, machine: Machine, seed: u64) -> Run {
         longest_pause: Duration::from_secs(30),
         warn_percent: job.warn_percent,
         reads_processes: true,
-        wants_peak: seed % 3 != 0,
+        wants_peak: !seed.is_multiple_of(3),
         joins_late: false,
     };
     let mut sampler = Sampler::new(SimulatedNode::new(job.clone(), machine, kill), settings);

@@ -58,8 +58,11 @@ pub fn draw(seed: u64) -> (Shape, Job, Machine) {
     let (shape, limit_kb) =
         (SHAPES[seed as usize % SHAPES.len()], between(rng, 200.0, 4.0 * GIB).round() * MIB);
     // The time of its trouble. Long jobs take the simulation's time too, so there are few.
-    let time =
-        if seed % 401 == 0 { between(rng, DAY, 14.0 * DAY) } else { between(rng, 10.0, 3600.0) };
+    let time = if seed.is_multiple_of(401) {
+        between(rng, DAY, 14.0 * DAY)
+    } else {
+        between(rng, 10.0, 3600.0)
+    };
     let count = between(rng, 1.0, (limit_kb / (20.0 * MIB)).min(10_000.0)) as u32;
     // One thread fills 1.4 GiB a second, and 18 with huge pages. A whole node manages about 200.
     let thread_rate = if rng.u8(..4) == 0 { 18.0 * GIB } else { 1.4 * GIB };

@@ -110,6 +110,11 @@ impl Assembler {
         self
     }
 
+    pub(crate) fn without_event_counts(mut self) -> Self {
+        self.report.stats.stops_at_event_counts = true;
+        self
+    }
+
     /// Takes the next message, and calls `emit` for each kill that it completes.
     pub fn push(&mut self, message: Message<'_>, stamp: Stamp, mut emit: impl FnMut(&Kill<'_>)) {
         self.take(message, &stamp, &mut emit);
@@ -398,6 +403,20 @@ impl Assembler {
     pub(crate) fn wants_every_line(&self) -> bool {
         let from = if self.report.table.threads_only { Stage::Title } else { Stage::Invoked };
         (from..=Stage::Rows).contains(&self.stage)
+            && !(self.stage == Stage::Stats && self.report.stats.has_stopped)
+    }
+
+    #[inline]
+    pub(crate) fn add_statistic(&mut self, text: &[u8]) -> bool {
+        self.stage == Stage::Stats && self.report.stats.add_one(text).is_some()
+    }
+
+    pub(crate) fn is_in_its_table(&self) -> bool {
+        self.stage == Stage::Rows
+    }
+
+    pub(crate) fn has_only_opened(&self) -> bool {
+        self.stage == Stage::Invoked
     }
 
     pub(crate) fn is_open(&self) -> bool {

@@ -70,7 +70,12 @@ impl<'a> Bulk<'a> {
     #[inline]
     pub fn parse(text: &'a [u8]) -> Option<Self> {
         match Message::parse(text) {
-            Some(stats @ Message::Stats(_)) => Some(Self::Detail(stats)),
+            Some(detail @ (Message::Stats(_) | Message::TableHeader { .. })) => {
+                Some(Self::Detail(detail))
+            }
+            Some(usage @ Message::Usage { counter, .. }) if counter != b"memory" => {
+                Some(Self::Detail(usage))
+            }
             // rsyslog's `#012` in a name is left to the long way.
             Some(row @ Message::Row { .. }) if !text.contains(&b'#') => Some(Self::Detail(row)),
             None if is_trace(text) => Some(Self::Trace),

@@ -63,6 +63,18 @@ impl Hosts {
         self.attentive > 0
     }
 
+    /// Whether the latest line began a report, and no other host is in one.
+    pub fn has_only_an_opened_report(&self) -> bool {
+        self.attentive == 1 && self.hosts[self.current].assembler.has_only_opened()
+    }
+
+    pub fn is_alone_in_its_table(&self, name: Option<&[u8]>) -> bool {
+        let is_so = |host: &Host| {
+            host.assembler.is_in_its_table() && name.is_none_or(|name| name == host.name)
+        };
+        self.attentive == 1 && is_so(&self.hosts[self.current])
+    }
+
     pub fn is_in_a_report(&self, name: Option<&[u8]>) -> bool {
         let place = name.map_or(Some(self.current), |name| self.index.get(name).copied());
         place.and_then(|place| self.hosts.get(place)).is_some_and(|host| host.assembler.is_open())
@@ -91,6 +103,12 @@ impl Hosts {
         if self.footprint > BUDGET {
             self.keep_newest(self.hosts.len() / 2, sink);
         }
+    }
+
+    /// A short cut for a report's most frequent line. Returns false if the text needs the long way.
+    #[inline]
+    pub fn add_statistic(&mut self, text: &[u8]) -> bool {
+        self.hosts.get_mut(self.current).is_some_and(|host| host.assembler.add_statistic(text))
     }
 
     pub fn finish(&mut self, sink: Sink<'_>) {

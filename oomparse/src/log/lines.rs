@@ -15,7 +15,10 @@ use std::mem::take;
 
 /// So many lines are read one by one at the start, to learn the format, and after the last line of
 /// an open report, past other hosts' chatter.
-const ATTENTION: u32 = 1000;
+const LINES_READ_IN_FULL: u32 = 1000;
+
+/// A table that is followed by so many other messages of its own kernel has lost its end.
+const INTERRUPTIONS: u32 = 50;
 
 #[derive(Debug)]
 pub(super) struct Lines {
@@ -45,7 +48,7 @@ impl Lines {
             sections: Sections::default(),
             last_prefix: LastPrefix::default(),
             time: None,
-            opening_lines: ATTENTION,
+            opening_lines: LINES_READ_IN_FULL,
             report_lines: 0,
             structured: false,
             unstyled: Vec::new(),
@@ -59,6 +62,17 @@ impl Lines {
             || self.structured
             || self.wrapped.is_held()
             || (self.report_lines > 0 && self.order.wants_every_line())
+    }
+
+    pub fn has_just_opened_a_report(&self) -> bool {
+        self.report_lines == LINES_READ_IN_FULL && self.order.hosts.has_only_an_opened_report()
+    }
+
+    /// Whether nothing before this line matters. A cgroup's report has only its stack trace before its usage.
+    pub fn may_skip_to(&self, line: &[u8]) -> bool {
+        let is_usage =
+            self.last_prefix.strip(line).is_some_and(|text| text.starts_with(b"memory: usage "));
+        is_usage && self.opening_lines == 0 && !self.structured
     }
 
     pub fn push_field(
@@ -79,14 +93,20 @@ impl Lines {
     pub fn push(&mut self, line: &[u8], sink: Sink<'_>) {
         self.opening_lines = self.opening_lines.saturating_sub(1);
         self.report_lines = self.report_lines.saturating_sub(1);
-        match self.last_prefix.strip(line).and_then(Bulk::parse) {
+        let text = self.last_prefix.strip(line);
+        // The line before has chosen the host.
+        if self.details && text.is_some_and(|text| self.order.hosts.add_statistic(text)) {
+            self.report_lines = LINES_READ_IN_FULL;
+            return;
+        }
+        match text.and_then(Bulk::parse) {
             Some(Bulk::Trace) => {}
             Some(Bulk::Detail(Message::Stats(_))) if !self.details => {}
             Some(Bulk::Detail(message)) => {
                 let host = self.last_prefix.host().or(named(&self.sections.host));
-                // The time of a statistic or a row is never used.
+                // The time of such a line is never used.
                 self.order.hosts.push(host, message, &Stamp::default(), sink);
-                self.report_lines = ATTENTION;
+                self.report_lines = LINES_READ_IN_FULL;
             }
             None => self.take_apart(line, sink),
         }
@@ -116,6 +136,10 @@ impl Lines {
         }
         if is_understood {
             return;
+        }
+        if entry.is_kernels && self.order.hosts.is_alone_in_its_table(entry.host) {
+            self.report_lines =
+                self.report_lines.saturating_sub(LINES_READ_IN_FULL / INTERRUPTIONS);
         }
         let mut unstyled = take(&mut self.unstyled);
         let restyled = clean::strip_styles(line, &mut unstyled);
@@ -183,13 +207,13 @@ impl Lines {
         }
         if stops_short(text, message.as_ref()) && !text.contains(&0x1b) {
             self.wrapped.hold(entry, text, line.len());
-            self.report_lines = ATTENTION;
+            self.report_lines = LINES_READ_IN_FULL;
             return true;
         }
         let Some(message) = message else { return false };
         if self.details || !matches!(message, Message::Stats(_)) {
             self.order.push(entry.host, text, message, &entry.stamp, sink);
-            self.report_lines = ATTENTION;
+            self.report_lines = LINES_READ_IN_FULL;
         }
         true
     }
@@ -223,7 +247,7 @@ impl Lines {
         self.order.finish(sink);
         self.last_prefix.forget();
         (self.sections, self.time) = (Sections::default(), None);
-        (self.opening_lines, self.structured) = (ATTENTION, false);
+        (self.opening_lines, self.structured) = (LINES_READ_IN_FULL, false);
     }
 }
 

@@ -101,6 +101,12 @@ impl Reader {
         self
     }
 
+    /// Leaves out cgroup v2's counts of events, which follow the sizes and are half of the statistics, for speed.
+    pub fn without_event_counts(mut self) -> Self {
+        self.lines.order.hosts.template = self.lines.order.hosts.template.without_event_counts();
+        self
+    }
+
     /// Also reads a log whose newest line is first, as from `journalctl -r`.
     ///
     /// If a log starts with a kill, that then comes only when a later line has shown the order.
@@ -205,12 +211,19 @@ impl Reader {
     /// Takes the lines of `text[start..]`, which all end in a newline.
     fn whole_lines(&mut self, text: &[u8], mut start: usize, hits: &mut &[usize], sink: Sink<'_>) {
         while start < text.len() {
-            let mut inside = start;
-            if !self.lines.wants_next() {
+            let (mut inside, wants_next) = (start, self.lines.wants_next());
+            if !wants_next || self.lines.has_just_opened_a_report() {
                 *hits = &hits[hits.iter().take_while(|&&hit| hit < start).count()..];
-                let Some(&hit) = hits.first().filter(|&&hit| hit < text.len()) else { return };
-                inside = hit;
-                start += memrchr(b'\n', &text[start..inside]).map_or(0, |at| at + 1);
+                let hit = hits.first().copied().filter(|&hit| hit < text.len());
+                let next = hit.map(|hit| {
+                    (start + memrchr(b'\n', &text[start..hit]).map_or(0, |at| at + 1), hit)
+                });
+                match next.filter(|&(line, _)| !wants_next || self.lines.may_skip_to(&text[line..]))
+                {
+                    Some(next) => (start, inside) = next,
+                    None if wants_next => {}
+                    None => return,
+                }
             }
             let end = memchr(b'\n', &text[inside..]).map_or(text.len(), |at| inside + at);
             self.lines.push(&text[start..end], sink);

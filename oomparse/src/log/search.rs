@@ -43,9 +43,12 @@ impl<'a> Searched<'a> {
     }
 }
 
-/// Not `oom_kill_process`, which is in every report's stack trace.
+/// Not `oom_kill_process`, which is in every report's stack trace, or systemd's line that follows every kill.
 fn is_kill(before: &[u8], after: &[u8]) -> bool {
-    matches!(before, [.., b'k' | b'K']) && !after.starts_with(b"_process")
+    matches!(before, [.., b'k' | b'K'])
+        && !after.starts_with(b"_process")
+        && !after.starts_with(b"ed by the OOM")
+        && !before.ends_with(b"by the OOM k")
 }
 
 /// Not the sizes and addresses of a boot.
