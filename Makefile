@@ -14,6 +14,8 @@ GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring python3-ven
 CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git chromium
 SCENES := cargo test --locked --test cluster -- --ignored
 SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows::
+# These fit into `make test`. The others take longer, and fast tests have their variations.
+EVERYDAY_SCENES := GROUPS
 
 .PHONY: build install uninstall deb rpm srpm source demo test lint matrix platforms soak recipes bench fuzz
 
@@ -46,7 +48,7 @@ test:
 	tools/lint
 	tools/check-bindings trixie
 	cargo test --locked -- --include-ignored --skip scenes:: --skip platforms::
-	$(SHORT_SCENES) --skip with_accounting:: --skip doctor::
+		$(SCENES) $(EVERYDAY_SCENES)
 	CELL=22.05-v1 $(SCENES) scenes::c # classic and commands
 
 lint:
@@ -73,7 +75,7 @@ recipes:
 	CELL=24.11-programs $(SCENES) workflows::
 
 bench:
-	@tools/need rust $(GUEST) ripgrep time
+		@tools/need rust $(GUEST) ripgrep jq time
 	cargo bench --locked --bench hooks --bench explain --bench steps
 	CELL=24.11-programs cargo bench --locked --bench advice
 

@@ -1,4 +1,5 @@
 //! The plugin's cost under the stand-in host, beside an empty plugin and none.
+//! `BASELINE` can name the folder of another release's build, to compare with.
 
 #![allow(dead_code, reason = "the tests' helpers do more than this needs")]
 
@@ -25,10 +26,14 @@ fn median(mut times: Vec<Duration>) -> Duration {
     times[times.len() / 2]
 }
 
-fn host<'a>(node: &'a Node, plugin: &Path) -> Stepd<'a> {
+fn command(plugin: &Path) -> Command {
     let mut command = Command::new(&built().host);
     command.arg(plugin);
-    Stepd::spawn(node, command, None)
+    command
+}
+
+fn host<'a>(node: &'a Node, plugin: &Path) -> Stepd<'a> {
+    Stepd::spawn(node, command(plugin), None)
 }
 
 /// One step in a fresh process: the time in init, that in exit, and that per task in the other hooks.
@@ -51,11 +56,11 @@ fn private_kb(pid: u32) -> u64 {
     sum(pid, "status", "RssAnon:") / threads(pid, "comm").len() as u64
 }
 
-fn hooks(plugins: &[(&str, &Path); 3]) {
+fn hooks(plugins: &[(&str, &Path)]) {
     let node = Node::new();
     (0..640).for_each(|task| node.place(pid(task), &node.task_cgroup(task)));
     for (tasks, rounds) in [(64, 200), (640, 20)] {
-        let mut samples = [const { Vec::new() }; 3];
+        let mut samples = vec![Vec::new(); plugins.len()];
         for _ in 0..rounds {
             samples
                 .iter_mut()
@@ -143,27 +148,29 @@ fn memory(empty: &Path) {
     println!("size of the library: {} KiB", built().plugin.metadata().unwrap().len() / 1024);
 }
 
-fn latency() {
-    let mut times: Vec<_> = (0..200)
-        .map(|_| {
-            let (node, (reader, writer)) = (Node::new(), std::io::pipe().unwrap());
-            let stepd =
-                Stepd::spawn(&node, Stepd::command(), Some(writer.into())).launch(ARGUMENTS, 64);
-            stepd.await_monitor();
-            node.raise(&node.task_cgroup(0), 1);
-            let start = Instant::now();
-            node.log_report(71, &node.task_cgroup(0));
-            BufReader::new(reader)
-                .lines()
-                .find(|line| line.as_ref().unwrap().contains("Ask for more"));
-            start.elapsed()
-        })
-        .collect();
-    times.sort();
-    println!(
-        "from the kernel's lines to the whole report: median {:.2?}, slowest of 200 {:.2?}",
-        times[100], times[199]
-    );
+fn time_to_report(plugin: &Path) -> Duration {
+    let (node, (reader, writer)) = (Node::new(), std::io::pipe().unwrap());
+    let stepd = Stepd::spawn(&node, command(plugin), Some(writer.into())).launch(ARGUMENTS, 64);
+    stepd.await_monitor();
+    node.raise(&node.task_cgroup(0), 1);
+    let start = Instant::now();
+    node.log_report(71, &node.task_cgroup(0));
+    BufReader::new(reader).lines().find(|line| line.as_ref().unwrap().contains("Ask for more"));
+    start.elapsed()
+}
+
+fn latency(plugins: &[(&str, &Path)]) {
+    let mut samples = vec![Vec::new(); plugins.len()];
+    for _ in 0..200 {
+        samples.iter_mut().zip(plugins).for_each(|(all, (_, it))| all.push(time_to_report(it)));
+    }
+    for (mut times, (name, _)) in samples.into_iter().zip(plugins) {
+        times.sort();
+        println!(
+            "{name}, from the kernel's lines to the whole report: median {:.2?}, slowest of 200 {:.2?}",
+            times[100], times[199]
+        );
+    }
 }
 
 fn main() {
@@ -172,11 +179,15 @@ fn main() {
     }
     let [empty, hookless] = ["empty.so", "empty/libjob.so"].map(|name| built().folder.join(name));
     build::compile(&empty, &["-shared", "-fPIC", "empty-plugin.c"]);
-    hooks(&[("no hooks", &hookless), ("empty plugin", &empty), ("oom-detect", &built().plugin)]);
+    let baseline = std::env::var_os("BASELINE").map(|it| Path::new(&it).join("liboom_detect.so"));
+    let mut plugins =
+        vec![("no hooks", &*hookless), ("empty plugin", &empty), ("oom-detect", &built().plugin)];
+    plugins.extend(baseline.as_deref().map(|it| ("baseline", it)));
+    hooks(&plugins);
     idleness();
     for (processes, free_mib) in [(64, 128), (640, 128), (64, 32 << 10)] {
         sampling(processes, free_mib);
     }
     memory(&empty);
-    latency();
+    latency(&plugins[2..]);
 }

@@ -1,5 +1,6 @@
 //! The plugin's cost under real Slurm, in the virtual cluster. `ROUNDS` sets the number of paired runs.
 //! To run some parts only, name them: `cargo bench --bench steps -- memory launch`.
+//! `BASELINE` can name the folder of another release's build, to compare with.
 
 #![allow(dead_code, reason = "the tests' helpers do more than this needs")]
 
@@ -29,12 +30,13 @@ const IDLENESS: &str = r#"during() {
     head -c 200M /dev/urandom >big; sync; echo 3 >/proc/sys/vm/drop_caches
     plugin sample=0; during 'a quiet node, with sample=0' 'sleep 1'; plugin
     during 'page cache churning at the limit' 'cat big >/dev/null'
+    plugin peaks=/scene/peaks; during 'page cache churning at the limit, with the peak' 'cat big >/dev/null'
     plugin sources=counters
     churn() { srun() { salloc -Q --mem=200 srun "$@"; }; echo 3 >/proc/sys/vm/drop_caches; during "$@"; }
     churn 'page cache churning at the limit, counters alone' 'cat big >/dev/null'"#;
 
 /// The pauses between samples grow for about a minute after the job's last change.
-const SAMPLING: &str = r#"for children in 0 9; do
+const SAMPLING: &str = r#"plugin peaks=/scene/peaks; for children in 0 9; do
         exec 5>over; flock 5; install -m 666 /dev/null ready
         srun -n64 --mem=600 sh -c 'for n in $(seq $0); do sleep 999 >&- 2>&- & done
             echo >>ready; exec flock -sF over true' $children 5>&- &
@@ -47,18 +49,20 @@ const SAMPLING: &str = r#"for children in 0 9; do
     done"#;
 
 /// The cgroup's statistics, since its usage moves in batches of 256 KiB per processor.
-const MEMORY: &str = r#"for way in no_plugin plugin; do
-        for run in 1 2 3 4 5; do
+const MEMORY: &str = r#"baseline() { PLUGIN=/opt/guest/baseline/liboom_detect.so plugin; }
+    for run in {1..11}; do
+        for way in no_plugin plugin $(cd /opt/guest; ls -d baseline 2>&-); do
             $way; rm -f up; exec 5>over; flock 5
             srun --mem=60 sh -c 'hog 400; sleep 1; touch up; exec flock -F over true' 2>/dev/null 5>&- &
             await test -e up; sleep 2.5
             job=/sys/fs/cgroup$(cut -d: -f3 /proc/$(stepds)/cgroup)/../..
             awk '/^(anon|kernel|shmem) / { kb += $2 / 1024 } END { print kb }' $job/memory.stat >>$way
-            [[ $way == no_plugin ]] || awk '/^RssAnon/ { print $2 }' /proc/$(monitors)/status >>monitor
+            [[ $way != plugin ]] || awk '/^RssAnon/ { print $2 }' /proc/$(monitors)/status >>monitor
             flock -u 5; wait; idle
         done
     done
-    median() { sort -n $1 | sed -n 3p; }
+    median() { sort -n $1 | sed -n 6p; }
+    [[ ! -e baseline ]] || echo "charged to a job after a kill, with the baseline: $(median baseline) KiB"
     echo "charged to a job after a kill: $(median plugin) KiB, and $(median no_plugin) KiB with no plugin"
     echo "private memory of its monitor: $(median monitor) KiB""#;
 
@@ -72,6 +76,13 @@ const BYSTANDERS: &str = r#"exec 5>over; flock 5; install -m 666 /dev/null ready
     busy=$(($(busy_ms) - busy_before)) took=$(($(ours) - before))
     echo "$(wc -w <<<$watchers) idle steps in another job's storm: $took ms of the node's $busy busy ms"
     flock -u 5; wait"#;
+
+const PEAK: &str = r#"for round in {1..21}; do for way in peak plain; do
+        if [[ $way == peak ]]; then plugin peak peaks=/scene/peaks; else plugin; fi
+        rm -f ended; submit --wrap 'sleep 1; bash -c "echo \$EPOCHREALTIME >ended"'
+        until [[ -e ended ]]; do sleep 0.02; done; time_the_end; echo $took >>$way; idle
+    done; done
+    echo "a job's end takes $(sort -n peak | sed -n 11p) ms with its peak, and $(sort -n plain | sed -n 11p) ms without""#;
 
 /// The reader writes to the kernel's log too, so that both ends are on one clock.
 const LATENCY: &str = r#"for n in {1..21}; do
@@ -91,6 +102,7 @@ fn main() {
         ("sampling", SAMPLING),
         ("memory", MEMORY),
         ("bystanders", BYSTANDERS),
+        ("peak", PEAK),
         ("latency", LATENCY),
     ];
     let is_known = |name: &String| name == "launch" || parts.iter().any(|(part, _)| part == name);

@@ -35,6 +35,7 @@ macro_rules! scene {
 
 mod guest;
 mod judge;
+mod peak_jobs;
 
 mod scenes {
     mod advice;

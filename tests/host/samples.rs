@@ -204,3 +204,23 @@ fn a_bad_warning_is_refused_at_submission_and_never_in_slurmstepd() {
     stepd.order("warn 800");
     assert_eq!(stepd.finish().slurmd.matches("such as --oom-warn=90").count(), 1);
 }
+
+#[test]
+fn the_memory_of_a_gpu_that_is_a_numa_node_is_not_the_hosts() {
+    let node = Node::new();
+    let gib = |count: u64| count << 20;
+    let meminfo = |prefix, total, free| {
+        format!(
+            "{prefix}MemTotal: {total} kB\n{prefix}MemFree: {free} kB\nMemAvailable: {free} kB\n"
+        )
+    };
+    node.write("/proc/meminfo", meminfo("", gib(576), gib(500)));
+    node.write("/proc/driver/nvidia/version", "");
+    node.write("/sys/devices/system/node/node1/meminfo", meminfo("Node 1 ", gib(96), gib(90)));
+    for (file, list) in [("has_memory", "0-1"), ("has_cpu", "0"), ("has_normal_memory", "0")] {
+        node.write(&format!("/sys/devices/system/node/{file}"), format!("{list}\n"));
+    }
+    let stepd = Stepd::start(&node, "");
+    node.kill(2, 71);
+    assert_eq!(stepd.finish().records[0]["facts"]["node_kb"], gib(480));
+}

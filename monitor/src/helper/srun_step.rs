@@ -10,19 +10,22 @@ use oomwatch::timing::ALL_TURNS;
 use oomwatch::{fault, signals};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+/// In pauses. If the batch host has a kill too, its own helper ends the script, and no other node need call.
+const BATCH_HOSTS_HEAD_START: f64 = 4.0;
+
 /// Many nodes can have a kill at once, and each `scancel` loads the whole table of jobs. So twice as many nodes
 /// begin with each pause. However many have a kill, few begin before the first has done the work.
-fn wait_for_our_turn(helper: &Helper) {
+fn wait_for_our_turn(helper: &Helper, first_turn: f64) {
     let Context { step, request, .. } = helper.context;
     let mut hasher = DefaultHasher::new();
     (&step.node, step.job).hash(&mut hasher);
     let place = hasher.finish() % u64::from(request.node_count.unwrap_or(1).max(1));
-    helper.sleep_at_most((place as f64 + 1.0).log2(), ALL_TURNS);
+    helper.sleep_at_most(first_turn + (place as f64 + 1.0).log2(), ALL_TURNS);
 }
 
 pub fn stop_on_other_nodes(helper: &Helper) {
     helper.release();
-    wait_for_our_turn(helper);
+    wait_for_our_turn(helper, 0.0);
     let step = format!("{}.{}", helper.context.step.job, helper.context.step.name);
     if queue::has_step(helper.slurm, &step) != Ok(false) {
         logged(helper.slurm.run("scancel", &["--signal=KILL", &step]));
@@ -49,7 +52,10 @@ pub fn tell_the_batch_step(helper: &Helper, handoff: &Handoff) {
         }
         return;
     }
-    wait_for_our_turn(helper);
+    // That a script may have gone on must be heard before any requeue.
+    let can_wait =
+        helper.context.request.has_other_nodes && matches!(handoff.script, Script::HeldUntil(_));
+    wait_for_our_turn(helper, if can_wait { BATCH_HOSTS_HEAD_START } else { 0.0 });
     let job = loop {
         match logged(Job::one(helper.slurm, helper.context.step.job)) {
             Some(job) => break job,
@@ -102,7 +108,10 @@ fn tell_through_the_controller(
     );
     if ends_the_script && !is_being_ended {
         fault::pause_if("scancel");
-        logged(helper.slurm.run("scancel", &["--batch", "--signal=KILL", &job.id.to_string()]));
+        // SIGKILL would cancel a job that has just been requeued. From Slurm 24.05 the controller itself checks the state.
+        let arguments =
+            ["--batch", "--ctld", "--state=RUNNING", "--signal=KILL", &job.id.to_string()];
+        logged(helper.slurm.run("scancel", &arguments));
     }
 }
 

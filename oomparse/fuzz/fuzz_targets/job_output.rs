@@ -16,7 +16,11 @@ fn answer(text: &[u8], chunk_length: usize) -> Option<String> {
         lines.feed(chunk, &MARKS.places(chunk), &mut |line| reading.add(line));
     }
     lines.finish(&mut |line| reading.add(line));
-    let _ = (reading.report.suggested_mb(), reading.report.enough_mb(), reading.sightings.suggested_mb());
+    let _ = (
+        reading.report.suggested_mb(),
+        reading.report.enough_mb(),
+        reading.sightings.suggested_mb(),
+    );
     reading.describe("it")
 }
 

@@ -87,7 +87,7 @@ scene!(
     the_option_to_raise_is_the_jobs_own,
     "batch -c2 --mem-per-cpu=40 --wrap 'srun hog 400'",
     |run| {
-        run.names_tasks(&[0]).says("limit of 80M").suggests("--mem-per-cpu", 205..=275);
+        run.names_tasks(&[0]).says("limit of 80M").suggests("--mem-per-cpu", 114..=150);
     }
 );
 
@@ -97,7 +97,7 @@ scene!(
     from = "22.05",
     "batch --gres=gpu:1 --mem-per-gpu=60 --wrap 'srun hog 400'",
     |run| {
-        run.names_tasks(&[0]).says("not GPU memory").suggests("--mem-per-gpu", 410..=550);
+        run.names_tasks(&[0]).says("not GPU memory").suggests("--mem-per-gpu", 171..=230);
     }
 );
 

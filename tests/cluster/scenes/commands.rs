@@ -15,12 +15,12 @@ scene!(
         // Slurm adds its own count in some releases.
         let own = run.stderr.lines().filter(|line| !line.contains("error: Detected 1 oom"));
         let own = Vec::from_iter(own.map(|line| line.split_once("error: ").map_or(line, |it| it.1)));
-        assert_eq!(own.len(), 8);
-        assert!(own[7].ends_with("More help: https://hpc.example.org/oom"));
+        assert_eq!(own.len(), 10);
+        assert!(own[9].ends_with("More help: https://hpc.example.org/oom"));
         assert!(run.stdout.starts_with("0\n") && !run.slurmd.contains(".py"), "a command is public");
         run.logs("was a child of the batch script.");
-        // The record gives the same report.
-        assert!(run.stdout.lines().skip(2).eq(own));
+        // The record gives the same report, but for what holds only while the job runs.
+        assert!(run.stdout.lines().skip(2).eq(own.into_iter().filter(|line| !line.contains("may hang"))));
     }
 );
 

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 const WAYS: [&str; 3] = ["no_plugin", "plugin", "library_alone"];
 
-/// Two jobs of each way run side by side. The order in which they start turns with each round.
+/// Two jobs of each way run side by side, and one with the plugin has `--oom-peak`. The order in which they start turns with each round.
 const NEIGHBOURS: &str = r#"measure_harm; ways=(no_plugin plugin library_alone)
     has_lines() { (($(wc -l <ready) >= $1)); }
     for ((round = 0; round < RUNS / 2; round++)); do
@@ -18,7 +18,8 @@ const NEIGHBOURS: &str = r#"measure_harm; ways=(no_plugin plugin library_alone)
         for turn in 0 1 2; do
             way=${ways[(round + turn) % 3]}; $way
             for twin in a b; do
-                as alice timeout -k 5 90 srun -n4 --mem=100 neighbour >out-$way-$twin 2>/dev/null 5>&- 6>&- & jobs+=($!)
+                peak=; [[ $way$twin != pluginb ]] || peak=--oom-peak
+                as alice timeout -k 5 90 srun $peak -n4 --mem=100 neighbour >out-$way-$twin 2>/dev/null 5>&- 6>&- & jobs+=($!)
             done
             await has_lines $((8 * (turn + 1)))
         done

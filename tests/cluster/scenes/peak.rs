@@ -1,30 +1,18 @@
 //! `--oom-peak`, and the arguments `peak` and `peaks=`.
 
 use crate::guest::{cell, is_from};
-
-/// Each job with its need in MiB, and whether its cached files can hide a spike.
-const JOBS: [(&str, u64, bool, &str); 6] = [
-    ("reads", 100, true, "hog 100 99 & sleep 3; cat big >/dev/null; kill $!"),
-    ("spike", 150, false, "sleep 3; hog 150; sleep 3"),
-    ("workers", 160, false, "for n in 1 2 3 4; do hog 40 3 & done; wait"),
-    ("shm", 120, false, "head -c 120M /dev/zero >/dev/shm/a; sleep 1; rm /dev/shm/a"),
-    ("steps", 140, false, "srun hog 60; srun hog 140; srun hog 30"),
-    ("spike_then_reads", 150, true, "hog 150; cat big >/dev/null"),
-];
+use crate::peak_jobs::{BIG_FILE, JOBS};
 
 fn each_job() -> String {
     let lines = JOBS.map(|(name, _, _, script)| format!("measure {name} '{script}'\n"));
-    r#"head -c 400M /dev/zero >big; sync
-     forget() { dd if=big iflag=nocache count=0 status=none; }
-     measure() {
+    let measure = r#"measure() {
          forget; submit --mem=300 --oom-peak -o $1 --wrap "$2"; await has_left $job; cat $1 >&2
          local answer=($(lookup --json $job 2>&- | jq '.peak_mem_mb, .enough_mem_mb'))
          forget; submit --mem=${answer[1]} -o again --wrap "$2"; await has_left $job; cat again >&2
          echo $1 ${answer[@]} $(outcome again)
      }
-     "#
-    .to_owned()
-        + &lines.concat()
+     "#;
+    format!("{BIG_FILE}\n{measure}{}", lines.concat())
 }
 
 scene!(the_size_that_a_job_is_told_is_enough_and_not_much_more, seconds = 600, each_job(), |run| {

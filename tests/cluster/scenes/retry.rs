@@ -130,7 +130,8 @@ scene!(
         let runs: u32 = run.stdout.lines().next().unwrap().parse().unwrap();
         eprint!("{runs} runs ");
         assert!(runs <= 20 && run.stdout.lines().nth(1) == Some("14"));
-        assert_eq!(run.stdout.matches("that have not started get --mem=171M too.").count(), 1);
+        // Two elements run at a time, and both can come to the same finding at once.
+        assert!((1..=2).contains(&run.stdout.matches("that have not started get --mem=171M too.").count()));
         run.prints(&format!("has 14 elements: {0} killed for memory, {0} retried, 14 done.", runs - 14));
         run.prints("one odd element: 1 171M 5 60M\n");
     }

@@ -24,6 +24,21 @@ scene!(
 );
 
 scene!(
+    the_other_samples_get_what_the_first_needed,
+    seconds = 600,
+    format!(
+        "accounting; {}
+         printf '%s\\n' '#!/bin/sh' 'hog $((SLURM_ARRAY_TASK_ID == 3 ? 200 : 100))' >fit.sh
+         job=$(as alice sh samples.sh | tee /dev/stderr | grep -o '[0-9]*$'); runs second ${{job}}_2; runs third ${{job}}_3",
+        save("samples.sh")
+    ),
+    |run| {
+        run.says("The first sample held 10").prints("second: COMPLETED 1").prints("third: REQUEUED 1");
+        assert!(run.stdout.contains("M, COMPLETED ") && run.victims.len() == 1);
+    }
+);
+
+scene!(
     submitit_asks_for_more_only_after_a_kill,
     seconds = 1200,
     format!(

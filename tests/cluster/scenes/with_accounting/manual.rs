@@ -27,16 +27,22 @@ fn script() -> String {
         &block("install", "apt install"),
         &block("install", "doctor --try"),
         &block("install", "scontrol reconfigure"),
-        "plugin epilog; reconfigure FirstJobId=4711\n",
+        "plugin epilog peaks=/var/log/oom-detect/peaks.jsonl; reconfigure FirstJobId=4711\n",
         &block("stop-and-retry", "job 4711"),
         &block("reading-a-report", "--oom-warn="),
         "job=4711; drain_queue; journalctl --sync; journalctl -o short-iso >/var/log/kern.log\n",
-        &block("stop-and-retry", "sacct -j"),
-        &block("command", "explain --job"),
+        &block("job", "sacct -j"),
+        &block("peak", "--oom-peak"),
+        &block("explain", "explain slurm-4711.out"),
+        &block("explain", "explain --job"),
         &block("command", "summary --by node"),
         &block("command", "mkdir -p"),
         &block("command", "week.html"),
-        "grep -c 'class=.bars' 4711.html week.html; grep ^oom_all_kills oom.prom; plugin epilog devices\n",
+        &block("peak", "month.html"),
+        "grep -c 'class=.bars' 4711.html week.html month.html; grep ^oom_all_kills oom.prom
+         echo $'\\x1f\\x8b is cut' >/shared/oom/node1/kills.jsonl.9.gz; trap - ERR\n",
+        &block("command", "week.html"),
+        "grep ^oom_input_ok oom.prom; trap 'echo \"failed: $BASH_COMMAND\"' ERR; plugin epilog devices\n",
         &block("devices", "systemctl enable"),
         &block("install", "apt remove"),
     ]
@@ -47,5 +53,23 @@ scene!(every_command_works, when = cell() == "24.11", seconds = 600, script(), |
     assert!(!run.stdout.contains("failed: "));
     run.prints("The trial job was killed").prints("oom-detect(cause=step_limit").prints("\nNODE ");
     run.prints("Step 4711.0 reached").prints(&format!("oom_all_kills {}\n", run.victims.len()));
-    run.prints("Removing oom-detect");
+    run.prints("UNUSED GiB-h").prints("oom_input_ok 0\n").prints("Removing oom-detect");
 });
+
+scene!(
+    a_job_that_saves_on_the_warning_cleans_up_and_goes_on,
+    from = "22.05",
+    seconds = 400,
+    format!(
+        r#"accounting; cat >job.sh <<'JOB'
+{}JOB
+         python_script body.py 1 'done = int(open("state").read()) if os.path.exists("state") else 0; kept = []
+signal.signal(signal.SIGUSR1, lambda *_: sys.exit(open("state", "w").write(str(len(kept))) * 0))
+while len(kept) < 180: kept.append(b"x" * (1 << 20)); time.sleep(0.05 * (len(kept) > done))
+print("whole, from", done // 100 * 100, "on")'
+         printf '#!/bin/sh\nexec python3 body.py\n' | install /dev/stdin simulate
+         submit job.sh; runs saver; grep -h whole slurm-*; ls -d scratch-* 2>&- | wc -l"#,
+        block("stop-and-retry", "#SBATCH")
+    ),
+    |run| assert_eq!(run.stdout, "saver: REQUEUED 200M, COMPLETED 570M\nwhole, from 100 on\n0\n")
+);

@@ -33,6 +33,21 @@ scene!(
 );
 
 scene!(
+    a_node_whose_signal_comes_after_the_requeue_does_not_cancel_the_job,
+    from = "22.05",
+    seconds = 300,
+    format!(
+        "{STAGES}
+         at --batch; pkill -KILL -x slurm_script
+         await_in_the_queue grep -q 'scontrol update.*MinMemoryNode' calls; pgrep -c -f 'scancel --batch'; ends late"
+    ),
+    |run| {
+        assert!(!run.stdout.starts_with("0\n"), "the signal was given up before the requeue");
+        run.ran("late", &["REQUEUED", "COMPLETED"]).prints("late ran 2, has 2 outputs, went on 0");
+    }
+);
+
+scene!(
     a_helper_that_is_killed_at_any_stage_strands_no_job,
     from = "22.05",
     seconds = 600,
