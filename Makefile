@@ -48,7 +48,7 @@ test:
 	tools/lint
 	tools/check-bindings trixie
 	cargo test --locked -- --include-ignored --skip scenes:: --skip platforms::
-		$(SCENES) $(EVERYDAY_SCENES)
+	$(SCENES) $(EVERYDAY_SCENES)
 	CELL=22.05-v1 $(SCENES) scenes::c # classic and commands
 
 lint:
@@ -75,7 +75,7 @@ recipes:
 	CELL=24.11-programs $(SCENES) workflows::
 
 bench:
-		@tools/need rust $(GUEST) ripgrep jq time
+	@tools/need rust $(GUEST) ripgrep jq time
 	cargo bench --locked --bench hooks --bench explain --bench steps
 	CELL=24.11-programs cargo bench --locked --bench advice
 
