@@ -115,13 +115,17 @@ impl Outbox {
         if self.worker.is_busy() || self.queued.is_empty() {
             return;
         }
-        self.next_try = self.wait_until(urgency, headroom);
+        self.next_try = self.postponed_until(urgency, headroom);
         if self.next_try.is_none() {
             self.write();
         }
     }
 
-    fn wait_until(&self, urgency: Urgency, headroom: impl FnOnce() -> Headroom) -> Option<Instant> {
+    fn postponed_until(
+        &self,
+        urgency: Urgency,
+        headroom: impl FnOnce() -> Headroom,
+    ) -> Option<Instant> {
         let now = Instant::now();
         let paced = self.last_write.map(|(last, _)| last + WRITE_PACE).filter(|&next| next > now);
         if urgency == Urgency::Normal && paced.is_some() {
@@ -159,7 +163,7 @@ impl Outbox {
         begun.unwrap_or(usize::MAX).min(self.in_flight.len())
     }
 
-    /// A hook logs the lines that it writes itself.
+    /// Only lines whose write has begun: a hook that takes over writes and logs the others.
     fn copy_to_the_log(&mut self, count: usize) {
         for line in self.in_flight.drain(..count) {
             log::copy(&format!(
@@ -171,13 +175,13 @@ impl Outbox {
         self.lines_before += count as u64;
     }
 
-    pub fn busy_signal(&self) -> Option<BorrowedFd<'_>> {
-        self.worker.busy_signal()
+    pub fn completion_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.worker.completion_fd()
     }
 
     /// When the write that is going on began.
     pub fn busy_since(&self) -> Option<Instant> {
-        self.busy_signal().and(self.last_write).map(|(since, _)| since)
+        self.completion_fd().and(self.last_write).map(|(since, _)| since)
     }
 
     pub fn is_idle(&self) -> bool {
@@ -196,6 +200,6 @@ impl Outbox {
 
     pub fn close(&mut self) {
         self.copy_to_the_log(self.in_flight.len());
-        self.queued.close(self.busy_signal().and(self.last_write).map_or(0, |(_, count)| count));
+        self.queued.close(self.completion_fd().and(self.last_write).map_or(0, |(_, count)| count));
     }
 }

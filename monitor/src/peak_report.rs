@@ -1,7 +1,7 @@
 //! At the step's end: the job's peak, for its user and for the site's file.
 
 use crate::as_user;
-use crate::watch::Watch;
+use crate::sampling::Sampling;
 use jiff::Timestamp;
 use oomreport::{Doubt, Line, Peak, PeakRecord, Victim};
 use oomwatch::cgroups::{Mark, StepCgroups};
@@ -83,7 +83,7 @@ impl PeakReport {
     }
 
     /// Takes the last sample, once.
-    pub fn conclude(&mut self, watch: &mut Watch, context: &Context, has_succeeded: bool) {
+    pub fn conclude(&mut self, sampling: &mut Sampling, context: &Context, has_succeeded: bool) {
         let Context { step, request, cgroups: Some(cgroups), .. } = context else { return };
         let is_retried = step.is_batch()
             && context.retries() > 0
@@ -96,11 +96,11 @@ impl PeakReport {
         if std::mem::replace(&mut self.is_concluded, true) || !(is_told || is_recorded) {
             return;
         }
-        let Some(peak) = watch.sampler.final_peak() else { return };
+        let Some(peak) = sampling.sampler.final_peak() else { return };
         let (job, kills) =
-            (watch.forecast(0, context), cgroups.hierarchy.kills(cgroups.job()).ok());
+            (sampling.forecast(0, context), cgroups.hierarchy.kills(cgroups.job()).ok());
         let was_short = kills > Some(0)
-            || watch.was_slowed_down
+            || sampling.was_slowed_down
             || cgroups.hierarchy.has_mark(cgroups.job(), Mark::ToldOfSlowdown);
         let doubt = match request.node_count.unwrap_or(1).saturating_sub(1) {
             _ if !has_succeeded || was_short => Some(Doubt::Unfinished),
@@ -154,8 +154,8 @@ impl PeakReport {
         self.measured.is_some()
     }
 
-    pub fn busy_signal(&self) -> Option<BorrowedFd<'_>> {
-        self.cancel_check.busy_signal().or(self.recorder.as_ref()?.busy_signal())
+    pub fn completion_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.cancel_check.completion_fd().or(self.recorder.as_ref()?.completion_fd())
     }
 
     pub fn close(&mut self) {

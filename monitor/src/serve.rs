@@ -6,11 +6,11 @@ use crate::outbox::{Outbox, Urgency};
 use crate::peak_report::PeakReport;
 use crate::prefix::Prefix;
 use crate::retry_notice::{self, Notice};
+use crate::sampling::Sampling;
 use crate::site::SiteReader;
 use crate::stop::Stop;
 use crate::sync::SyncRequest;
 use crate::wakeups::Wakeups;
-use crate::watch::Watch;
 use nix::poll::PollFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use oomwatch::checkpoint::{Checkpoint, CheckpointFile};
@@ -76,7 +76,7 @@ struct Monitor<'a> {
     outbox: Outbox,
     checkpoint: CheckpointFile,
 
-    watch: Option<Watch>,
+    sampling: Option<Sampling>,
     peak_report: PeakReport,
     devices: Option<Devices>,
     stop: Option<Stop>,
@@ -141,7 +141,7 @@ impl<'a> Monitor<'a> {
                 checkpoint.begun_lines()?,
             ),
             checkpoint,
-            watch: None,
+            sampling: None,
             peak_report: PeakReport::new(&config),
             devices: None,
             stop: None,
@@ -160,10 +160,10 @@ impl<'a> Monitor<'a> {
         events.set(PollFlags::POLLIN, pause_end.is_none());
         events.set(PollFlags::POLLOUT, self.answer.is_some());
         let readable = [
-            self.outbox.busy_signal(),
-            self.retry_notice.busy_signal(),
-            self.peak_report.busy_signal(),
-            self.sinks.recorder.as_ref().and_then(Recorder::busy_signal),
+            self.outbox.completion_fd(),
+            self.retry_notice.completion_fd(),
+            self.peak_report.completion_fd(),
+            self.sinks.recorder.as_ref().and_then(Recorder::completion_fd),
             self.devices.as_ref().and_then(Devices::socket),
         ];
         let interests = std::iter::once((self.doorbell.as_fd(), PollFlags::POLLIN))
@@ -176,7 +176,7 @@ impl<'a> Monitor<'a> {
             self.sinks.deadline(),
             self.sinks.narration.summary_due(),
             self.outbox.deadline(),
-            self.watch.as_ref().and_then(|watch| watch.deadline(&self.context)),
+            self.sampling.as_ref().and_then(|sampling| sampling.deadline(&self.context)),
             self.devices.as_ref().and_then(Devices::deadline),
             if let OtherNodes::StopBy(time) = self.other_nodes { Some(time) } else { None },
             self.request_deadline,
@@ -244,11 +244,11 @@ impl<'a> Monitor<'a> {
                 self.devices =
                     socket.map(|path| Devices::new(path, node, hierarchy.version, &step.cgroup));
                 let wants_peak = self.peak_report.prepare(context, self.outbox.target());
-                self.watch = Watch::new(context, self.config.sample, wants_peak);
+                self.sampling = Sampling::new(context, self.config.sample, wants_peak);
             }
             Event::TaskStarted { .. } => {
                 self.last_task_event = Some(Instant::now());
-                self.watch.iter_mut().for_each(|watch| watch.sampler.note_task());
+                self.sampling.iter_mut().for_each(|sampling| sampling.sampler.note_task());
             }
             Event::TaskEnded { .. } => self.last_task_event = Some(Instant::now()),
         }
@@ -275,15 +275,19 @@ impl<'a> Monitor<'a> {
                 self.arm_the_stop();
             }
             self.stop.iter_mut().for_each(|stop| stop.add_victim(victim));
-            self.watch.iter().for_each(|watch| watch.sampler.add_evidence(victim, *killed_at));
+            self.sampling
+                .iter()
+                .for_each(|sampling| sampling.sampler.add_evidence(victim, *killed_at));
             self.devices.iter_mut().for_each(|devices| devices.follow(victim));
             self.outbox.note_kill(Instant::now());
         }
         self.outbox.add(self.sinks.add(&scan.found, &self.context));
-        if let Some(watch) =
-            self.watch.as_mut().filter(|_| !scan.found.is_empty() || self.scanner.is_undecided())
+        if let Some(sampling) = self
+            .sampling
+            .as_mut()
+            .filter(|_| !scan.found.is_empty() || self.scanner.has_a_pending_kill())
         {
-            watch.sampler.note_kill();
+            sampling.sampler.note_kill();
         }
         if !scan.found.is_empty() {
             fault::panic_if("monitor");
@@ -297,10 +301,10 @@ impl<'a> Monitor<'a> {
     }
 
     fn sample(&mut self) {
-        let Some(watch) = &mut self.watch else { return };
-        for alert in watch.sample_if_due(&self.context) {
+        let Some(sampling) = &mut self.sampling else { return };
+        for alert in sampling.sample_if_due(&self.context) {
             self.site_reader.update(&mut self.context.site);
-            self.outbox.add(watch.act_on(alert, &self.context, &mut self.sinks.handoff));
+            self.outbox.add(sampling.act_on(alert, &self.context, &mut self.sinks.handoff));
         }
     }
 
@@ -323,7 +327,7 @@ impl<'a> Monitor<'a> {
         let is_ending =
             self.request.as_mut().is_some_and(|it| it.conclude(&mut self.scanner, awaits_the_stop));
         if self.sinks.handoff.awaits_judgement()
-            && (is_ending || (self.scanner.is_decided() && !awaits_the_stop))
+            && (is_ending || (self.scanner.is_caught_up() && !awaits_the_stop))
         {
             self.sinks
                 .handoff
@@ -362,13 +366,13 @@ impl<'a> Monitor<'a> {
         if is_ending || self.sinks.narration.summary_due().is_some_and(|due| due <= now) {
             self.outbox.add(self.sinks.narration.sum_up());
         }
-        if let Some(watch) =
-            self.watch.as_mut().filter(|_| is_ending && !self.retry_notice.is_busy())
+        if let Some(sampling) =
+            self.sampling.as_mut().filter(|_| is_ending && !self.retry_notice.is_busy())
         {
             let has_succeeded = self.shutdown != Shutdown::Orphaned
                 && !self.context.has_a_failed_task
                 && !self.sinks.has_victims();
-            self.peak_report.conclude(watch, &self.context, has_succeeded);
+            self.peak_report.conclude(sampling, &self.context, has_succeeded);
         }
         self.outbox.add(self.peak_report.advance());
     }
@@ -392,11 +396,11 @@ impl<'a> Monitor<'a> {
     /// Whether a request of this kind is still to wait for a thread or a service.
     fn has_other_work(&self, kind: SyncKind) -> bool {
         let is_recording =
-            self.sinks.recorder.as_ref().is_some_and(|it| it.busy_signal().is_some());
+            self.sinks.recorder.as_ref().is_some_and(|it| it.completion_fd().is_some());
         self.devices.as_ref().is_some_and(|it| it.last_chance().is_some())
             || self.peak_report.has_lines_to_come()
             || match kind {
-                SyncKind::Exit => is_recording || self.peak_report.busy_signal().is_some(),
+                SyncKind::Exit => is_recording || self.peak_report.completion_fd().is_some(),
                 _ => self.retry_notice.is_busy(),
             }
     }

@@ -34,7 +34,7 @@ impl SiteReader {
 
     /// Takes in what has been read.
     pub fn update(&mut self, site: &mut Site) {
-        if let Some(signal) = self.worker.busy_signal() {
+        if let Some(signal) = self.worker.completion_fd() {
             wait::until(
                 [(signal, PollFlags::POLLIN)],
                 Some(Instant::now() + std::mem::take(&mut self.patience)),

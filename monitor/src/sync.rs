@@ -37,7 +37,7 @@ impl SyncRequest {
 
     /// Has the scanner decide what is open. Returns whether the step's last lines are due. Call it after a scan.
     pub fn conclude(&mut self, scanner: &mut Scanner, awaits_the_stop: bool) -> bool {
-        if self.is_deciding && scanner.is_decided() && !awaits_the_stop {
+        if self.is_deciding && scanner.is_caught_up() && !awaits_the_stop {
             self.is_deciding = false;
         } else if self.is_deciding && self.arrived.elapsed() >= DECIDE_LIMIT {
             scanner.request_scan(Reason::LastChance);

@@ -133,7 +133,7 @@ impl Wakeups {
         if !is_ours {
             *foreign_kills += scan.logged;
         }
-        if *foreign_kills >= STORM_KILLS && scanner.is_decided() {
+        if *foreign_kills >= STORM_KILLS && scanner.is_caught_up() {
             self.0 = counted.and_then(|it| start_skipping(scanner, it)).unwrap_or_else(Mode::log);
         }
     }

@@ -56,11 +56,6 @@ impl Stamp {
         Self { time, uptime_us }
     }
 
-    /// The first date and time that stands anywhere in a line's prefix.
-    pub fn in_prefix(prefix: &[u8]) -> Self {
-        Self::new(crate::log::time_and_host(prefix).0, None)
-    }
-
     /// Whether two lines are at most `microseconds` apart, or `None` if they share no clock.
     pub(crate) fn is_near(&self, other: &Self, microseconds: u64) -> Option<bool> {
         if let Some((a, b)) = self.uptime_us.zip(other.uptime_us) {

@@ -54,7 +54,7 @@ pub enum Found {
         killed_at: Instant,
     },
     /// How many each task lost, of the next victims, whose pids cannot be tied to a task.
-    Spread(Vec<(u32, u64)>),
+    KillsPerTask(Vec<(u32, u64)>),
 }
 
 #[derive(Debug, Default)]
@@ -162,12 +162,12 @@ impl Scanner {
         if self.requested.is_some() { Some(Instant::now()) } else { self.attribution.deadline() }
     }
 
-    pub fn is_decided(&self) -> bool {
+    pub fn is_caught_up(&self) -> bool {
         self.deadline().is_none() && !self.is_log_behind
     }
 
     /// Whether a kill has been counted or logged that is not yet reported.
-    pub fn is_undecided(&self) -> bool {
+    pub fn has_a_pending_kill(&self) -> bool {
         self.attribution.deadline().is_some()
     }
 
@@ -204,7 +204,7 @@ impl Scanner {
                     let (victim, killed_at) = enricher.victim(kill);
                     Found::Victim { victim: Box::new(victim), killed_at }
                 }
-                Finding::Spread(shares) => Found::Spread(shares),
+                Finding::KillsPerTask(shares) => Found::KillsPerTask(shares),
             });
         });
         scan

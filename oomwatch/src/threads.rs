@@ -59,7 +59,7 @@ impl<T: Send + 'static> Worker<T> {
     }
 
     /// Becomes readable when the job is done.
-    pub fn busy_signal(&self) -> Option<BorrowedFd<'_>> {
+    pub fn completion_fd(&self) -> Option<BorrowedFd<'_>> {
         match &self.state {
             State::Busy(_, signal) => Some(signal.as_fd()),
             _ => None,
@@ -105,7 +105,7 @@ impl<T: Send + 'static> Worker<T> {
     pub fn take_result(&mut self) -> Option<T> {
         let is_done =
             |signal| wait::until([(signal, PollFlags::POLLIN)], Some(Instant::now())).any();
-        if self.busy_signal().is_some_and(|signal| !is_done(signal)) {
+        if self.completion_fd().is_some_and(|signal| !is_done(signal)) {
             return None;
         }
         match std::mem::replace(&mut self.state, State::Idle) {
@@ -126,7 +126,7 @@ mod tests {
         let is_blocked = || SigSet::thread_get_mask().unwrap().contains(Signal::SIGTERM);
         let mut worker = Worker::new("test");
         worker.start(is_blocked, WithoutThread::GiveUp);
-        wait::until([(worker.busy_signal().unwrap(), PollFlags::POLLIN)], None);
+        wait::until([(worker.completion_fd().unwrap(), PollFlags::POLLIN)], None);
         assert_eq!((worker.take_result(), is_blocked()), (Some(true), false));
     }
 }

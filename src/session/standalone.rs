@@ -86,7 +86,7 @@ impl Standalone {
             let log = self.scanner.read_log();
             let scan = self.scanner.scan(log, context);
             self.lines.extend(self.sinks.add(&scan.found, context));
-            if is_last || self.scanner.is_decided() {
+            if is_last || self.scanner.is_caught_up() {
                 return;
             }
             if let Some(deadline) =
@@ -115,7 +115,7 @@ impl Standalone {
         let Some(recorder) = &mut self.sinks.recorder else { return };
         let limit = Instant::now() + RECORD_LIMIT;
         recorder.advance(WithoutThread::GiveUp);
-        while let Some(signal) = recorder.busy_signal().filter(|_| Instant::now() < limit) {
+        while let Some(signal) = recorder.completion_fd().filter(|_| Instant::now() < limit) {
             wait::until([(signal, PollFlags::POLLIN)], Some(limit));
             recorder.advance(WithoutThread::GiveUp);
         }

@@ -1,6 +1,6 @@
 //! Do the argument `epilog` and the site's Epilog agree?
 
-use super::Findings;
+use super::findings::Findings;
 use super::site::Site;
 use crate::epilog::TIME_LIMIT;
 use crate::terminal::shown_path;

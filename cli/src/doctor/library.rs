@@ -1,6 +1,7 @@
 //! Is the plugin built for this Slurm? The file is read, never loaded.
 
-use super::{Findings, slurm::Slurm};
+use super::findings::Findings;
+use super::slurm::Slurm;
 use crate::terminal::shown_path;
 use object::{Object, ObjectSection, ObjectSymbol};
 use oomslurm::Release;

@@ -1,6 +1,6 @@
 //! Is a job's memory limited, what happens at that limit, and how much may the advice ask for?
 
-use super::Findings;
+use super::findings::Findings;
 use super::site::Site;
 use oomparse::cgroup::Version;
 use oomreport::Size;

@@ -59,7 +59,7 @@ fn examine(args: &Doctor, findings: &mut Findings) -> Option<Promise> {
     epilog::check(&config, &site, findings.about("epilog"));
     outputs::check(&config, &site.cgroup_conf, findings);
 
-    let promise = Promise::new(&config, &site, &sources);
+    let promise = sources.promise(&config, &site);
     match promise {
         None => findings
             .about("sources")

@@ -1,6 +1,6 @@
 //! Will the plugin find a monitor of its own version?
 
-use super::Findings;
+use super::findings::Findings;
 use crate::terminal::{shown, shown_path};
 use oomslurm::command;
 use oomwatch::config::{Config, MONITOR_NAME};

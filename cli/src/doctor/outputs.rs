@@ -1,6 +1,6 @@
 //! Will the record, syslog and the device service work?
 
-use super::Findings;
+use super::findings::Findings;
 use crate::terminal::{counted, shown_path};
 use oomslurm::conf::Conf;
 use oomwatch::config::{Config, MonitorChoice};

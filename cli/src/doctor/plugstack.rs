@@ -1,6 +1,6 @@
 //! Is the plugin listed in plugstack.conf?
 
-use super::Findings;
+use super::findings::Findings;
 use crate::terminal::shown_path;
 use oomslurm::plugstack::{Entry, FILE_NAME, collect};
 use std::path::Path;

@@ -1,42 +1,21 @@
 //! What users get on this node, if no check has failed.
 
-use super::site::{Cgroups, Site};
-use super::sources::Sources;
-use oomwatch::config::{Config, MonitorChoice};
 use serde::Serialize;
 use std::fmt;
 
 #[derive(Clone, Copy, Serialize)]
 pub struct Promise {
     /// A report of a task's child too, and not only of the task's own process.
-    children: bool,
+    pub children: bool,
     /// A child's task.
-    task: bool,
+    pub task: bool,
     /// With the name and the sizes.
     pub pid: bool,
     /// With the advice.
     pub cause: bool,
-    command: bool,
+    pub command: bool,
     /// Not only when a task exits.
-    at_once: bool,
-}
-
-impl Promise {
-    /// `None` if no kill would be reported.
-    pub fn new(config: &Config, site: &Site, sources: &Sources) -> Option<Self> {
-        let &Sources { has_log, has_counters, has_list, pids_match, paths_match } = sources;
-        let by_path = has_log && site.cgroups() != Cgroups::None && (paths_match || has_counters);
-        let by_pid = has_log && pids_match && !site.jobs_have_own_pids();
-        let has_monitor = config.monitor != MonitorChoice::None;
-        (by_path || by_pid || has_counters || has_list).then_some(Self {
-            children: by_path || has_counters || has_list,
-            task: (by_path || has_counters) && site.cgroups() == Cgroups::PerTask,
-            pid: by_path || by_pid || has_list,
-            cause: by_path || by_pid,
-            command: by_path && by_pid && has_monitor && config.sample.is_some(),
-            at_once: has_monitor && (by_path || has_counters),
-        })
-    }
+    pub at_once: bool,
 }
 
 impl fmt::Display for Promise {

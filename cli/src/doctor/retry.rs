@@ -1,6 +1,6 @@
 //! Can this node retry a job, and stop a step on other nodes?
 
-use super::Findings;
+use super::findings::Findings;
 use super::site::Site;
 use oomslurm::Release;
 use oomwatch::config::{Config, MonitorChoice};

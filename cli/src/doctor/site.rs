@@ -1,6 +1,6 @@
 //! The configuration that slurmd really uses, and what Slurm makes of it.
 
-use super::Findings;
+use super::findings::Findings;
 use super::slurm::Slurm;
 use super::slurmd::Slurmd;
 use crate::terminal::shown_path;

@@ -1,10 +1,12 @@
 //! Which sources of kills slurmd has on this node.
 
-use super::Findings;
+use super::findings::Findings;
+use super::promise::Promise;
 use super::site::{Cgroups, Site};
 use crate::input::node_log::open_kmsg;
 use crate::terminal::shown_path;
 use oomparse::cgroup::Version;
+use oomwatch::config::MonitorChoice;
 use oomwatch::config::{Config, DEFAULT_OOMKILLED};
 use oomwatch::namespaces;
 use std::io::ErrorKind;
@@ -131,4 +133,22 @@ fn has_libjob(site: &Site) -> bool {
     let cache = std::fs::read("/etc/ld.so.cache").unwrap_or_default();
     folders.any(|folder| Path::new(folder).join("libjob.so").exists())
         || cache.split(|&byte| byte == 0).any(|name| name.ends_with(b"/libjob.so"))
+}
+
+impl Sources {
+    /// `None` if no kill would be reported.
+    pub fn promise(&self, config: &Config, site: &Site) -> Option<Promise> {
+        let &Self { has_log, has_counters, has_list, pids_match, paths_match } = self;
+        let by_path = has_log && site.cgroups() != Cgroups::None && (paths_match || has_counters);
+        let by_pid = has_log && pids_match && !site.jobs_have_own_pids();
+        let has_monitor = config.monitor != MonitorChoice::None;
+        (by_path || by_pid || has_counters || has_list).then_some(Promise {
+            children: by_path || has_counters || has_list,
+            task: (by_path || has_counters) && site.cgroups() == Cgroups::PerTask,
+            pid: by_path || by_pid || has_list,
+            cause: by_path || by_pid,
+            command: by_path && by_pid && has_monitor && config.sample.is_some(),
+            at_once: has_monitor && (by_path || has_counters),
+        })
+    }
 }

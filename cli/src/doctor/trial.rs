@@ -1,6 +1,6 @@
 //! `--try`: one small job that outgrows its limit.
 
-use super::Findings;
+use super::findings::Findings;
 use super::promise::Promise;
 use super::site::Site;
 use crate::job_output::Report;

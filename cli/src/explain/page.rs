@@ -1,6 +1,6 @@
 //! `explain` as one page of HTML.
 
-use super::Reporter;
+use super::reporter::Reporter;
 use crate::args::Inputs;
 use crate::input::{self, Consumer, Detail, Found, Outcome};
 use crate::pages::{self, Bar};

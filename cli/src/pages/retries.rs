@@ -1,6 +1,6 @@
 //! What became of the jobs that ran again with more memory. Such a job has runs with several limits under one id.
 
-use super::{Bar, bars};
+use super::charts::{Bar, bars};
 use crate::terminal::counted;
 use maud::{Markup, html};
 use oomreport::{Cause, PeakRecord, Victim};

@@ -1,6 +1,6 @@
 //! A trend over time, as columns.
 
-use super::{Bar, columns};
+use super::charts::{Bar, columns};
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ToSpan};

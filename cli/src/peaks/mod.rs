@@ -6,12 +6,12 @@ mod tally;
 
 use crate::args::{Peaks, SummaryFormat};
 use crate::prometheus::{Series, write_one};
-use crate::terminal::{cell, counted, table, warn};
+use crate::terminal::{cell, table, warn};
 use oomreport::Size;
-use read::Outcome;
+use read::{Outcome, nothing_found};
 use serde_json::json;
 use std::io::{self, Write};
-use tally::{Row, Sums, Tally};
+use tally::{Row, Sums, Tally, gib_hours};
 
 const HEAD: [&str; 7] = ["JOBS", "ASKED", "HELD", "USED", "UNUSED GiB-h", "LARGEST PEAK", "ENOUGH"];
 const LEGEND: &str = "\
@@ -41,17 +41,6 @@ pub fn run(args: &Peaks, out: &mut impl Write) -> io::Result<bool> {
         }
     }
     Ok(!outcome.has_failed)
-}
-
-fn nothing_found(outcome: &Outcome) -> String {
-    match outcome.found {
-        0 => "No peaks found. The plugin writes them to the file of its argument peaks=.".into(),
-        found => format!("No peaks match the filters, of {} found.", counted(found, "line")),
-    }
-}
-
-fn gib_hours(amount: f64) -> String {
-    format!("{amount:.0$}", [100.0, 1.0, 0.1].iter().filter(|&&from| amount < from).count())
 }
 
 fn as_cells(row: &Row) -> Vec<String> {

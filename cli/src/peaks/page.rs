@@ -1,7 +1,7 @@
 //! `peaks` as one page of HTML.
 
-use super::tally::{Row, Sums, Tally};
-use super::{gib_hours, nothing_found, read::read};
+use super::read::{nothing_found, read};
+use super::tally::{Row, Sums, Tally, gib_hours};
 use crate::args::{Peaks, PeaksBy};
 use crate::pages::{self, Bar, Retries, Timeline};
 use crate::terminal::counted;

@@ -152,3 +152,10 @@ fn merge(job: &mut PeakRecord, step: &PeakRecord) {
     (job.peak_kb, job.kills) = (job.peak_kb.max(step.peak_kb), job.kills.max(step.kills));
     job.succeeded = job.succeeded.min(step.succeeded);
 }
+
+pub fn nothing_found(outcome: &Outcome) -> String {
+    match outcome.found {
+        0 => "No peaks found. The plugin writes them to the file of its argument peaks=.".into(),
+        found => format!("No peaks match the filters, of {} found.", counted(found, "line")),
+    }
+}

@@ -181,3 +181,7 @@ impl Tally {
         })
     }
 }
+
+pub fn gib_hours(amount: f64) -> String {
+    format!("{amount:.0$}", [100.0, 1.0, 0.1].iter().filter(|&&from| amount < from).count())
+}

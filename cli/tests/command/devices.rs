@@ -77,7 +77,7 @@ fn nvidia() {
     assert_eq!(machine.first("NVIDIA", "old")["memory_used_kb"], 12 * GIB);
     assert_eq!(machine.first("NVIDIA", "mig").get("file"), None);
     let row =
-        "nvidia  0      NVIDIA H100  0000:3b:00.0  11G   80G    2          41C   0        ok\n";
+        "nvidia  0      NVIDIA H100  0000:3b:00.0  11G   80G    3          41C   0        ok\n";
     machine.run(&[], &[]).ends(0, row);
 }
 

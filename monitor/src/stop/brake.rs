@@ -72,9 +72,7 @@ impl Brake {
             wait::at_most(STOP_HEADROOM_LIMIT, || self.context.headroom() >= Headroom::Ample);
         }
         // Children first: the end of a parent can wake its suspended children.
-        let mut threads = self.context.users_threads();
-        threads.sort_unstable();
-        threads
+        signals::parents_first(self.context.users_threads())
             .iter()
             .rev()
             .filter(|it| suspended.contains(it))
@@ -83,11 +81,15 @@ impl Brake {
         drop(watchdog);
     }
 
-    /// Parents first, and every thread by itself. Returns whether none can run on.
+    /// Every thread by itself. Returns whether none can run on.
+    ///
+    /// A shell with job control goes on when its child is suspended, so the tasks go first, and then the lowest pids.
     fn suspend(&self, suspended: &mut BTreeSet<u32>) -> bool {
         (0..MAX_ROUNDS).any(|_| {
             let new = &BTreeSet::from_iter(self.context.users_threads()) - suspended;
-            new.iter().for_each(|&thread| send(thread, Signal::SIGSTOP));
+            let (tasks, others): (Vec<u32>, Vec<u32>) =
+                new.iter().partition(|it| self.context.running_tasks.contains(it));
+            tasks.into_iter().chain(others).for_each(|thread| send(thread, Signal::SIGSTOP));
             suspended.extend(&new);
             new.is_empty()
         })

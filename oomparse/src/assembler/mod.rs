@@ -9,10 +9,9 @@ mod report;
 use crate::message::{Killed, Summary, Trimmed};
 use crate::{Group, Kill, Message, Name, NodeMemory, Scope, Stamp, Table};
 use repeats::{First, Repeats};
+use report::PAUSE_US;
 use report::{Report, Text};
 
-/// The longest pause between two lines of one report.
-const PAUSE_US: u64 = 10_000_000;
 /// The longest that a task table takes on a slow console.
 const TABLE_US: u64 = 600_000_000;
 // The longest pause before a group's next member. A serial console takes 0.1 s and more per line,

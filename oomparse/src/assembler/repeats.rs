@@ -1,6 +1,6 @@
 //! `memory.oom.group` prints its first victim again, among the others and at any distance.
 
-use super::PAUSE_US;
+use super::report::PAUSE_US;
 use crate::{Kill, Stamp};
 use std::collections::VecDeque;
 

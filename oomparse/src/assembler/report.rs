@@ -3,6 +3,9 @@
 use crate::name::unescape;
 use crate::{Kill, Message, NodeMemory, Scope, Stats, Table};
 
+/// The longest pause between two lines of one report.
+pub(super) const PAUSE_US: u64 = 10_000_000;
+
 /// The kernel's limit for a path. It also bounds what a damaged log can make us keep.
 const MAX_PATH: usize = 4096;
 

@@ -1,16 +1,13 @@
 //! Finds a kernel message behind a prefix of no known form.
 
-use super::prefix::{Entry, is_host};
+use super::prefix::Entry;
+use super::words::{ends_a_word, is_host, time_and_host};
 use crate::scan::{Scan, find_all, split_once};
 use crate::time::seconds_as_us;
-use crate::{Message, Scope, Stamp, Time};
+use crate::{Message, Scope, Stamp};
 
 /// A message that starts later is taken for a quotation.
 const MAX_PREFIX: usize = 1024;
-
-fn ends_a_word(byte: u8) -> bool {
-    b" \t\"'=:|,;]>".contains(&byte)
-}
 
 fn word_starts(text: &[u8]) -> impl Iterator<Item = usize> {
     (1..text.len().min(MAX_PREFIX)).filter(|&at| ends_a_word(text[at - 1]) && text[at] != b' ')
@@ -69,27 +66,6 @@ fn is_user_spaces(text: &[u8], follows_a_time: bool) -> bool {
         let has_pid = tag.ends_with(b"]") && !tag.starts_with(b"[");
         !tag.starts_with(b"kernel") && (has_pid || (follows_a_time && place == 1))
     })
-}
-
-/// The first time in a prefix, and the word after it if that can be a host.
-pub(crate) fn time_and_host(prefix: &[u8]) -> (Option<Time>, Option<&[u8]>) {
-    let starts = std::iter::once(0).chain(
-        (1..prefix.len()).filter(|&at| ends_a_word(prefix[at - 1]) || prefix[at - 1] == b'['),
-    );
-    let found = starts.into_iter().find_map(|at| {
-        let mut scan = Scan(&prefix[at..]);
-        let time = Time::scan(&mut scan)?;
-        scan.take_while(ends_a_word);
-        let word = scan.take_while(|byte| !ends_a_word(byte));
-        let is_level =
-            ["kernel", "kern", "err", "error", "warn", "warning", "info", "notice", "crit"]
-                .iter()
-                .any(|level| word.eq_ignore_ascii_case(level.as_bytes()));
-        let is_name =
-            word.first().is_some_and(u8::is_ascii_alphanumeric) && !scan.0.starts_with(b"=");
-        Some((time, Some(word).filter(|word| is_name && is_host(word) && !is_level)))
-    });
-    found.map_or((None, None), |(time, host)| (Some(time), host))
 }
 
 /// `host=node17` or `hostname="node17"`

@@ -1,6 +1,6 @@
 //! Keeps the reports of many hosts apart, in bounded memory.
 
-use super::{Event, Panic, Sink};
+use super::event::{Event, Panic, Sink};
 use crate::scan::set;
 use crate::{Assembler, Kill, Message, Stamp};
 use std::collections::HashMap;

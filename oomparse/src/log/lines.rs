@@ -1,13 +1,14 @@
 //! Decides what each line of a log is, and passes the kernel's messages on.
 
 use super::bulk::{Bulk, LastPrefix};
+use super::event::{Event, Sink};
 use super::hosts::Hosts;
 use super::order::Order;
 use super::prefix::{Entry, unquote};
 use super::sections::Sections;
 use super::verbose::{self, Verbose};
 use super::wrapped::{Wrapped, stops_short};
-use super::{Event, Sink, clean, embedded};
+use super::{clean, embedded};
 use crate::message::REASONS;
 use crate::scan::{find_all, lines, set, split_once};
 use crate::{Message, Stamp, Time};

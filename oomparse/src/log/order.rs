@@ -2,7 +2,7 @@
 //!
 //! Such a log starts with a report's last line. So kills at the start are held until a line shows the order.
 
-use super::Sink;
+use super::event::Sink;
 use super::hosts::Hosts;
 use crate::{Message, Stamp};
 

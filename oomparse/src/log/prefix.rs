@@ -1,6 +1,6 @@
 //! What loggers and people put before a kernel message.
 
-use super::embedded::time_and_host;
+use super::words::{is_host, time_and_host};
 use crate::scan::{Scan, find_all};
 use crate::time::seconds_as_us;
 use crate::{KmsgRecord, Stamp, Time};
@@ -157,11 +157,4 @@ impl<'a> Entry<'a> {
 fn after_a_weekday(mut scan: Scan<'_>) -> Option<Time> {
     scan.word();
     Time::scan(scan.spaces())
-}
-
-pub(super) fn is_host(word: &[u8]) -> bool {
-    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_:".contains(byte);
-    word.len() <= 255
-        && word.last().is_some_and(u8::is_ascii_alphanumeric)
-        && word.iter().all(plain)
 }

@@ -1,6 +1,6 @@
 //! `journalctl -o verbose` and `-o export`: a header, then one field per line, in any order.
 
-use super::MAX_LINE;
+use super::event::MAX_LINE;
 use super::prefix::Entry;
 use crate::scan::{Scan, set, split_once, whole_number};
 use crate::{Stamp, Time};

@@ -7,7 +7,7 @@
 use super::counts::{Claim, Counts, ReportedCount};
 use super::tasks::Tasks;
 use super::types::{
-    CgroupId, CounterReadings, Finding, Kill, LoggedKill, Part, Proof, Relation, ScanFacts,
+    CgroupId, CounterReadings, Finding, GroupRole, Kill, LoggedKill, Proof, Relation, ScanFacts,
 };
 use crate::timing::{COUNTERS_QUIET, LINE_PATIENCE};
 use serde::{Deserialize, Serialize};
@@ -157,7 +157,7 @@ impl<D> BareLines<D> {
     pub fn release(&mut self, pid: u32) -> Option<D> {
         let batched = self.batches.iter_mut().map(|batch| &mut batch.candidates);
         for candidates in batched.chain([&mut self.unmatched]) {
-            let is_it = |line: &LoggedKill<D>| line.pid == pid && line.part != Part::Repeat;
+            let is_it = |line: &LoggedKill<D>| line.pid == pid && line.part != GroupRole::Repeat;
             if let Some(index) = candidates.lines.iter().position(is_it) {
                 candidates.reported += 1;
                 return Some(candidates.lines.remove(index).details);
@@ -243,13 +243,13 @@ impl<D> BareLines<D> {
             [(only, _)] => Some(only),
             _ => None,
         };
-        let are_all_new = reported == 0 && lines.iter().all(|line| line.part != Part::Repeat);
+        let are_all_new = reported == 0 && lines.iter().all(|line| line.part != GroupRole::Repeat);
         if cgroup.is_none() && are_all_new {
             let of_task = |&(cgroup, kills): &(_, u64)| Some((tasks.id_of_owner(cgroup)?, kills));
-            found(Finding::Spread(shares.iter().filter_map(of_task).collect()));
+            found(Finding::KillsPerTask(shares.iter().filter_map(of_task).collect()));
         }
-        self.is_repeat_booked |= lines.iter().any(|line| line.part == Part::Repeat);
-        lines.retain(|line| line.part != Part::Repeat);
+        self.is_repeat_booked |= lines.iter().any(|line| line.part == GroupRole::Repeat);
+        lines.retain(|line| line.part != GroupRole::Repeat);
         for line in lines {
             found(Finding::Kill(Kill {
                 pid: Some(line.pid),

@@ -130,12 +130,12 @@ impl<D> Attribution<D> {
         if kill.chosen_at.is_some() {
             self.inherited_first = None;
         } else if self.inherited_first.take_if(|first| *first == kill.pid).is_some() {
-            kill.part = Part::Repeat;
+            kill.part = GroupRole::Repeat;
         }
-        if kill.part == Part::First {
+        if kill.part == GroupRole::First {
             self.first = None;
         }
-        if kill.part != Part::Repeat && self.was_seen_by(kill.pid, Side::List) {
+        if kill.part != GroupRole::Repeat && self.was_seen_by(kill.pid, Side::List) {
             return None;
         }
         let Some((proof, cgroup)) = self.prove(&kill) else {
@@ -148,7 +148,7 @@ impl<D> Attribution<D> {
             }
             return None;
         };
-        if kill.part == Part::First {
+        if kill.part == GroupRole::First {
             self.first = Some(FirstVictim { pid: kill.pid, cgroup, proof });
             self.bare_lines.is_repeat_booked = false;
         }
@@ -156,7 +156,7 @@ impl<D> Attribution<D> {
         if claim == Some(Claim::ReportedWithoutDetails) {
             self.bare_lines.pass_over_a_line();
         }
-        if kill.part == Part::Repeat {
+        if kill.part == GroupRole::Repeat {
             self.bare_lines.is_repeat_booked = true;
             return None;
         }
@@ -181,7 +181,8 @@ impl<D> Attribution<D> {
         if let Location::Logged(cgroup) = kill.location {
             return Some((Proof::CgroupPath, Some(cgroup)));
         }
-        if let Some(first) = self.first.filter(|it| kill.part == Part::Repeat && it.pid == kill.pid)
+        if let Some(first) =
+            self.first.filter(|it| kill.part == GroupRole::Repeat && it.pid == kill.pid)
         {
             return Some((first.proof, first.cgroup));
         }
@@ -199,8 +200,8 @@ impl<D> Attribution<D> {
         Some((Proof::KnownPid, usual_cgroup.filter(|_| kill.location != Location::Outside)))
     }
 
-    fn weigh_listed(&mut self, kill: ListedKill<D>, now: Instant) -> Option<Kill<D>> {
-        let ListedKill { pid, mut details } = kill;
+    fn weigh_listed(&mut self, kill: OomKilledEntry<D>, now: Instant) -> Option<Kill<D>> {
+        let OomKilledEntry { pid, mut details } = kill;
         if self.was_seen_by(pid, Side::Log) {
             return None;
         }

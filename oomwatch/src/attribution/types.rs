@@ -26,7 +26,7 @@ pub enum Location {
 
 /// A line's part in its OOM event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum GroupRole {
     /// The victim that the kernel chose.
     First,
     /// One that `memory.oom.group` took along.
@@ -42,7 +42,7 @@ pub struct LoggedKill<D> {
     pub tgid: Option<u32>,
     pub uid: Option<u32>,
     pub location: Location,
-    pub part: Part,
+    pub part: GroupRole,
     /// When the line that chose it was read. `None` for a bare line, whose report the kernel dropped.
     pub chosen_at: Option<Instant>,
     pub details: D,
@@ -50,7 +50,7 @@ pub struct LoggedKill<D> {
 
 /// A new line of `/proc/oomkilled`, in the step's job container.
 #[derive(Clone, Debug)]
-pub struct ListedKill<D> {
+pub struct OomKilledEntry<D> {
     pub pid: u32,
     pub details: D,
 }
@@ -69,7 +69,7 @@ pub struct CounterReadings {
 #[derive(Debug)]
 pub struct Observations<D> {
     pub logged: Vec<LoggedKill<D>>,
-    pub listed: Vec<ListedKill<D>>,
+    pub listed: Vec<OomKilledEntry<D>>,
     pub counters: CounterReadings,
     pub scan: ScanFacts,
 }
@@ -153,5 +153,5 @@ pub struct Kill<D> {
 pub enum Finding<D> {
     Kill(Kill<D>),
     /// How many each task lost, of the next kills, whose pids cannot be tied to a task.
-    Spread(Vec<(u32, u64)>),
+    KillsPerTask(Vec<(u32, u64)>),
 }

@@ -40,7 +40,7 @@ impl<'a> Enricher<'a> {
         }
     }
 
-    /// With the time of its kill.
+    /// Returns the victim, and when it was killed.
     pub(crate) fn victim(&self, kill: Kill<Details>) -> (Victim, Instant) {
         let details = kill.details.unwrap_or_else(|| match kill.proof {
             Proof::CounterAlone { seen_at, may_be_group } => {

@@ -58,10 +58,10 @@ impl Sinks {
         for found in found {
             match found {
                 Found::Victim { victim, .. } => lines.extend(self.add_victim(victim, context)),
-                Found::Spread(shares) if self.victims < self.max_reports => {
+                Found::KillsPerTask(shares) if self.victims < self.max_reports => {
                     lines.extend(self.narration.tell_spread(shares))
                 }
-                Found::Spread(_) => {}
+                Found::KillsPerTask(_) => {}
             }
         }
         if !had_victims && self.has_victims() {
@@ -98,7 +98,7 @@ impl Sinks {
         self.victims > 0
     }
 
-    /// Sends to syslog, and leaves the handoff.
+    /// Sends to syslog, and publishes the handoff for the batch step and the epilog.
     pub fn send(&mut self, context: &Context) {
         if let Some(syslog) = &mut self.syslog {
             syslog.send();

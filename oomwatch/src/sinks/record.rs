@@ -79,8 +79,8 @@ impl Recorder {
     }
 
     /// While a write is going on, this becomes readable when `advance` has more to do.
-    pub fn busy_signal(&self) -> Option<BorrowedFd<'_>> {
-        self.worker.busy_signal()
+    pub fn completion_fd(&self) -> Option<BorrowedFd<'_>> {
+        self.worker.completion_fd()
     }
 
     fn collect(&mut self) {

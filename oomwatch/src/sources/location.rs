@@ -2,7 +2,7 @@
 
 use super::details::Details;
 use super::kmsg::LoggedVictim;
-use crate::attribution::{CgroupId, Location, LoggedKill, Part};
+use crate::attribution::{CgroupId, GroupRole, Location, LoggedKill};
 use crate::cgroups::{self, StepCgroups};
 use crate::step::Step;
 use oomparse::SlurmPath;
@@ -29,9 +29,9 @@ impl Locator<'_> {
         };
         let LoggedVictim { pid, tgid, uid, group, is_repeat, chosen_at, details, .. } = entry;
         let part = match group {
-            _ if is_repeat => Part::Repeat,
-            Some(_) => Part::Member,
-            None => Part::First,
+            _ if is_repeat => GroupRole::Repeat,
+            Some(_) => GroupRole::Member,
+            None => GroupRole::First,
         };
         Some(LoggedKill { pid, tgid, uid, location, part, chosen_at, details })
     }

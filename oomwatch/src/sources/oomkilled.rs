@@ -1,7 +1,7 @@
 //! `/proc/oomkilled`, the list of kills that LLNL's CHAOS kernels keep.
 
 use super::details::Details;
-use crate::attribution::ListedKill;
+use crate::attribution::OomKilledEntry;
 use oomparse::OomKilled;
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
@@ -29,7 +29,7 @@ impl OomKilledFile {
     }
 
     /// The victims in our container that are new since the last call.
-    pub fn read(&mut self) -> Vec<ListedKill<Details>> {
+    pub fn read(&mut self) -> Vec<OomKilledEntry<Details>> {
         let (mut kills, mut present) = (Vec::new(), BTreeMap::new());
         let outcome = self.open().and_then(|file| {
             for_each_line(file, |line| {
@@ -41,7 +41,8 @@ impl OomKilledFile {
                 *count += 1;
                 if self.seen.get(&key).is_none_or(|seen| *count > *seen) {
                     self.seen.insert(key, *count);
-                    kills.push(ListedKill { pid: line.pid, details: Details::from_list(&line) });
+                    kills
+                        .push(OomKilledEntry { pid: line.pid, details: Details::from_list(&line) });
                 }
             })
         });

@@ -159,11 +159,11 @@ fn what_is_kept_to_pair_the_log_with_the_list_stays_small() {
         observations.logged.push(world::line(
             pid,
             Location::Logged(CgroupId::STEP),
-            Part::First,
+            GroupRole::First,
             now,
         ));
         // The list misses every other kill.
-        observations.listed.extend((pid % 2 == 0).then_some(ListedKill { pid, details: () }));
+        observations.listed.extend((pid % 2 == 0).then_some(OomKilledEntry { pid, details: () }));
         attribution.weigh(observations, &mut |_| reported += 1);
     }
     assert_eq!(reported, 20_000);

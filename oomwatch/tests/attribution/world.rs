@@ -30,7 +30,7 @@ pub struct Faults {
 struct Planned {
     pid: u32,
     task: Option<u32>,
-    part: Part,
+    part: GroupRole,
 }
 
 pub struct World {
@@ -56,7 +56,7 @@ pub struct World {
     pub has_had_a_group: bool,
 }
 
-pub fn line(pid: u32, location: Location, part: Part, now: Instant) -> LoggedKill<()> {
+pub fn line(pid: u32, location: Location, part: GroupRole, now: Instant) -> LoggedKill<()> {
     let is_whole = matches!(location, Location::Logged(_));
     let (tgid, chosen_at) = (is_whole.then_some(pid), is_whole.then_some(now));
     LoggedKill { pid, tgid, uid: Some(UID), location, part, chosen_at, details: () }
@@ -135,24 +135,24 @@ impl World {
             11 if !self.has_had_a_group => {
                 if let Some(task) = self.take_a_running_task() {
                     self.dying.push(task);
-                    self.plan(task_pid(task), Some(task), Part::First);
+                    self.plan(task_pid(task), Some(task), GroupRole::First);
                 }
             }
             12 if self.faults.groups && !self.has_had_a_group => self.plan_a_group(),
             13..22 if self.faults.strangers => {
                 let reused = if self.below(4) == 0 { self.ended_well.pop() } else { None };
                 let pid = reused.map_or_else(|| self.new_pid(), task_pid);
-                self.plan(pid, None, Part::First);
+                self.plan(pid, None, GroupRole::First);
             }
             _ if !self.has_had_a_group => {
                 let (pid, task) = (self.new_pid(), self.below(TASKS.into()) as u32);
-                self.plan(pid, Some(task), Part::First);
+                self.plan(pid, Some(task), GroupRole::First);
             }
             _ => {}
         }
     }
 
-    fn plan(&mut self, pid: u32, task: Option<u32>, part: Part) {
+    fn plan(&mut self, pid: u32, task: Option<u32>, part: GroupRole) {
         self.planned.push_back(Planned { pid, task, part });
     }
 
@@ -160,15 +160,15 @@ impl World {
     fn plan_a_group(&mut self) {
         self.has_had_a_group = true;
         let (first, owner) = (self.new_pid(), self.below(TASKS.into()) as u32);
-        self.plan(first, Some(owner), Part::First);
+        self.plan(first, Some(owner), GroupRole::First);
         for task in std::mem::take(&mut self.running) {
             self.dying.push(task);
-            self.plan(task_pid(task), Some(task), Part::Member);
+            self.plan(task_pid(task), Some(task), GroupRole::Member);
         }
         let place = 1 + self.below(self.planned.len() as u64) as usize;
         if self.below(4) > 0 {
             self.planned
-                .insert(place, Planned { pid: first, task: Some(owner), part: Part::Repeat });
+                .insert(place, Planned { pid: first, task: Some(owner), part: GroupRole::Repeat });
         }
     }
 
@@ -178,7 +178,7 @@ impl World {
             self.rises[task as usize] += 1;
             self.victims.insert(pid, task);
             location = match self.below(4) {
-                0 if part == Part::First => Location::Logged(cgroup(task)),
+                0 if part == GroupRole::First => Location::Logged(cgroup(task)),
                 1 => Location::Observed(cgroup(task)),
                 _ => Location::Unknown,
             };

@@ -12,12 +12,12 @@ use oomwatch::protocol::Duty;
 use oomwatch::request::PeakScope;
 use std::time::{Duration, Instant};
 
-pub struct Watch {
+pub struct Sampling {
     pub sampler: Sampler<LinuxNode>,
     pub was_slowed_down: bool,
 }
 
-impl Watch {
+impl Sampling {
     /// `None` if there is nothing to sample. The extern step has no tasks, and is sampled only for its peak.
     pub fn new(
         context: &Context,
