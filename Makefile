@@ -15,7 +15,9 @@ CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db j
 SCENES := cargo test --locked --test cluster -- --ignored
 SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows::
 # These fit into `make test`. The others take longer, and fast tests have their variations.
-EVERYDAY_SCENES := GROUPS
+EVERYDAY_SCENES := alerts:: attribution:: classic:: commands:: devices:: faults:: monitor:: outputs:: package:: stop:: \
+	retry::nothing_of_the_script lookup::the_note doctor::a_trial_job peak::who_hears real_jobs::address_space
+comma := ,
 
 .PHONY: build install uninstall deb rpm srpm source demo test lint matrix platforms soak recipes bench fuzz
 
@@ -48,7 +50,7 @@ test:
 	tools/lint
 	tools/check-bindings trixie
 	cargo test --locked -- --include-ignored --skip scenes:: --skip platforms::
-	$(SCENES) $(EVERYDAY_SCENES)
+	$(SCENES) $(subst $() ,$(comma),$(EVERYDAY_SCENES))
 	CELL=22.05-v1 $(SCENES) scenes::c # classic and commands
 
 lint:
