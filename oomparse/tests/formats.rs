@@ -203,6 +203,30 @@ fn line_ends_and_a_bom() {
 }
 
 #[test]
+fn colours_no_break_spaces_and_trailing_spaces_change_nothing() {
+    let verbose = |line: &String| {
+        format!(
+            "Thu 2023-02-02 11:49:13.015489 CET [s=1;t=5f3b550c118c1]\n    _TRANSPORT=kernel\n    MESSAGE={line}\n"
+        )
+    };
+    for log in [
+        prefixed("Mar  3 10:00:00 n1 kernel: [ 1.5] ", &lines()),
+        format!("---------------\nn1\n---------------\n{}", prefixed("[ 1.5] ", &lines())),
+        lines().iter().map(verbose).collect(),
+    ] {
+        let seen = |log: &str| (brief(log), read(log, |kill| kill.stamp));
+        assert!(seen(&log).0[0].ends_with(WHOLE));
+        for variant in [
+            log.lines().map(|line| format!("\x1b[32m{line}\x1b[0m\n")).collect(),
+            log.replace(' ', "\u{a0}"),
+            log.replace('\n', " \n"),
+        ] {
+            assert_eq!(seen(&variant), seen(&log), "{variant}");
+        }
+    }
+}
+
+#[test]
 fn wrapped_by_a_terminal_at_any_width() {
     for width in 60..=160 {
         let log = prefixed("[ 1.5] ", &lines());

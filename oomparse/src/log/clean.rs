@@ -2,6 +2,11 @@
 
 use crate::scan::Scan;
 
+/// Whether a colour or a no-break space may come before a victim's name. Inside the name it would be the name's own.
+pub(super) fn starts_styled(line: &[u8]) -> bool {
+    memchr::memchr3(0x1b, 0xc2, b'(', line).is_some_and(|at| line[at] != b'(')
+}
+
 /// Removes colours, and turns no-break spaces into plain ones. False if there were none.
 pub(super) fn strip_styles(line: &[u8], out: &mut Vec<u8>) -> bool {
     if memchr::memchr2(0x1b, 0xc2, line).is_none() {

@@ -109,6 +109,12 @@ impl Lines {
                 self.order.hosts.push(host, message, &Stamp::default(), sink);
                 self.report_lines = LINES_READ_IN_FULL;
             }
+            None if clean::starts_styled(line) && !self.verbose.in_sized_message => {
+                let mut plain = take(&mut self.unstyled);
+                clean::strip_styles(line, &mut plain);
+                self.take_apart(&plain, sink);
+                self.unstyled = plain;
+            }
             None => self.take_apart(line, sink),
         }
     }
@@ -123,7 +129,7 @@ impl Lines {
             return;
         }
         self.end_verbose(sink);
-        self.structured |= self.sections.add(unquoted);
+        self.structured |= self.sections.add(unquoted.trim_ascii_end());
         if matches!(unquoted, [b'{', b'"', ..] | [b'{', b' ', b'"', ..]) {
             self.structured = true;
             self.end_wrapped(sink);

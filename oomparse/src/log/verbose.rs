@@ -14,7 +14,7 @@ pub(super) struct Verbose {
     pub open: bool,
     in_message: bool,
     /// An export gives a message of several lines as its length in 8 bytes, and then its bytes.
-    in_sized_message: bool,
+    pub in_sized_message: bool,
 }
 
 /// The time in `Thu 2023-02-02 11:49:13.015489 CET [s=...;t=5f3b550c118c1;x=...]`, given
@@ -58,7 +58,7 @@ impl Verbose {
             self.in_sized_message = true;
             return true;
         }
-        let mut scan = Scan(unquoted);
+        let mut scan = Scan(unquoted.trim_ascii_end());
         let key = scan.take_while(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
         // A value's further lines are indented past the field names, so they cannot pose as fields.
         let continues = self.in_message && line.starts_with(b"            ");

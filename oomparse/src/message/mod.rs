@@ -191,7 +191,9 @@ fn summary_piece(text: &[u8]) -> Option<Message<'_>> {
 }
 
 fn panic(text: &[u8]) -> Option<Message<'_>> {
-    let reason = text.strip_prefix(b"Kernel panic - not syncing: ")?;
+    // Blogs and word processors turn the hyphen into a dash.
+    let starts = ["Kernel panic - not syncing: ", "Kernel panic \u{2013} not syncing: "];
+    let reason = starts.iter().find_map(|start| text.strip_prefix(start.as_bytes()))?;
     let reasons: [&[u8]; 2] = [b"Out of memory", b"System is deadlocked on memory"];
     reasons.iter().any(|start| reason.starts_with(start)).then_some(Message::Panic)
 }

@@ -52,7 +52,8 @@ fn script() -> String {
 scene!(every_command_works, when = cell() == "24.11", seconds = 600, script(), |run| {
     assert!(!run.stdout.contains("failed: "));
     run.prints("The trial job was killed").prints("oom-detect(cause=step_limit").prints("\nNODE ");
-    run.prints("Step 4711.0 reached").prints(&format!("oom_all_kills {}\n", run.victims.len()));
+    // The summary leaves out the trial job's kill.
+    run.prints("Step 4711.0 reached").prints(&format!("oom_all_kills {}\n", run.victims.len() - 1));
     run.prints("UNUSED GiB-h").prints("oom_input_ok 0\n").prints("Removing oom-detect");
 });
 
