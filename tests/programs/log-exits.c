@@ -16,8 +16,11 @@ int slurm_spank_task_exit(void *spank) {
     uint32_t job = 0, step = 0;
     spank_get_item(spank, JOB_ID, &job);
     spank_get_item(spank, STEP_ID, &step);
+    /* Not dprintf: before glibc 2.37 it seeks first, which /dev/kmsg refuses. */
+    char line[40];
+    int length = snprintf(line, sizeof line, "task-exit %u.%u\n", job, step);
     int log = open("/dev/kmsg", O_WRONLY | O_CLOEXEC);
-    dprintf(log, "task-exit %u.%u\n", job, step);
+    int is_written = write(log, line, length) == length;
     close(log);
-    return 0;
+    return is_written ? 0 : -1;
 }
