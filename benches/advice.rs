@@ -190,7 +190,7 @@ fn main() {
     }
     let filter = arguments.iter().find(|argument| !argument.starts_with('-'));
     let is_wanted = |name: &str| filter.is_none_or(|filter| name.contains(filter));
-    guest::run(SOURCES, 900).succeeds();
+    assert_eq!(guest::run(SOURCES, 900).status, 0, "{}", guest::take_transcript());
     let mut misses = Vec::new();
     for (name, need, _, command) in peak_jobs::JOBS.into_iter().filter(|job| is_wanted(job.0)) {
         let submit = |mib| submit(&format!("{}; forget", peak_jobs::BIG_FILE), command, mib);
