@@ -178,8 +178,11 @@ fn judge_the_peak(
         if is_exact { "" } else { " or less" },
         free.max_rss_mib
     );
-    let is_right =
-        told >= need && (told <= need * 3 / 2 || !is_exact) && submit(told).has_succeeded;
+    // The kernel charges in batches, so its own peak is a little above what the job held.
+    let is_right = peak + 2 >= need
+        && told >= need
+        && (told <= need * 3 / 2 || !is_exact)
+        && submit(told).has_succeeded;
     (!is_right).then(|| format!("{name}: the size from its peak"))
 }
 
