@@ -265,6 +265,8 @@ impl<'a> Monitor<'a> {
     fn scan(&mut self) -> io::Result<()> {
         let log = self.scanner.read_log();
         self.receive()?;
+        self.context.has_been_stopped =
+            self.stop.as_ref().is_some_and(Stop::has_suspended_the_step);
         if log.may_have_a_kill() {
             self.site_reader.update(&mut self.context.site);
         }

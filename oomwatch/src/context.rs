@@ -44,12 +44,22 @@ pub struct Context {
     /// Their pids.
     pub running_tasks: BTreeSet<u32>,
     pub has_a_failed_task: bool,
+    /// A stop can end the tasks before the kill that caused it has been reported.
+    pub has_been_stopped: bool,
 }
 
 impl Context {
     pub fn new(site: Site, step: Step) -> Self {
-        let (request, running_tasks) = Default::default();
-        Self { step, request, site, cgroups: None, running_tasks, has_a_failed_task: false }
+        let (request, running_tasks, has_a_failed_task, has_been_stopped) = Default::default();
+        Self {
+            step,
+            request,
+            site,
+            cgroups: None,
+            running_tasks,
+            has_a_failed_task,
+            has_been_stopped,
+        }
     }
 
     pub fn learn(&mut self, event: &Event) {

@@ -26,6 +26,8 @@ const MAX_ROUNDS: usize = 16;
 /// What was seen once the step was suspended.
 #[derive(Debug, Default)]
 pub struct Standstill {
+    /// Whether any process was left to suspend.
+    pub has_suspended: bool,
     /// How many kills it had had by then. 0 if that is not known.
     pub kills: u64,
     /// The victims that still had their files open. No parent had reaped them, and no reader had seen a pipe end.
@@ -65,7 +67,9 @@ impl Brake {
         let stands_still =
             self.switch.as_ref().is_some_and(DeadMansSwitch::arm) && self.suspend(&mut suspended);
         let seen = trigger.filter(|_| stands_still).map(|it| self.catch_victims(it));
-        let _ = self.standstill.set(seen.unwrap_or_default());
+        let _ = self
+            .standstill
+            .set(Standstill { has_suspended: !suspended.is_empty(), ..seen.unwrap_or_default() });
         fault::pause_if("suspended");
         // slurmstepd allocates when a task ends. If the victim's memory is not free by then, it can be the next.
         if !suspended.is_empty() {
@@ -96,7 +100,7 @@ impl Brake {
     }
 
     fn catch_victims(&self, mut trigger: Trigger) -> Standstill {
-        let mut seen = Standstill { kills: trigger.counters.total(), caught: Vec::new() };
+        let mut seen = Standstill { kills: trigger.counters.total(), ..Standstill::default() };
         let limit = Instant::now() + LINE_PATIENCE;
         // A process gives its memory back before it closes its files. This list does not touch that memory.
         let has_open_files = |pid: u32| {

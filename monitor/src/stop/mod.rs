@@ -64,9 +64,14 @@ impl Stop {
         !self.victims.is_empty() && self.brake.standstill.get().is_none()
     }
 
+    pub fn has_suspended_the_step(&self) -> bool {
+        self.brake.standstill.get().is_some_and(|it| it.has_suspended)
+    }
+
     /// Whether the step stood still before any process could notice a victim's end. Ask when all kills are in.
     pub fn was_in_time(&self) -> bool {
-        let Some(Standstill { kills: kills @ 1.., caught }) = self.brake.standstill.get() else {
+        let Some(Standstill { kills: kills @ 1.., caught, .. }) = self.brake.standstill.get()
+        else {
             return false;
         };
         let mut before_it =

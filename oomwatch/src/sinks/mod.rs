@@ -135,10 +135,11 @@ impl Sinks {
     }
 }
 
-/// `None` unless something is left to stop.
+/// `None` unless there was something to stop.
 fn stop_line(context: &Context) -> Option<Line> {
     let Context { step, request, running_tasks, .. } = context;
     let has_more = !running_tasks.is_empty()
+        || context.has_been_stopped
         || request.has_other_nodes
         || (step.is_srun() && context.holds_the_script());
     let reason = match (request.options.action, request.options.retries) {
