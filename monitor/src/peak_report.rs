@@ -3,6 +3,7 @@
 use crate::as_user;
 use crate::sampling::Sampling;
 use jiff::Timestamp;
+use oomparse::cgroup::Version;
 use oomreport::{Doubt, Line, Peak, PeakRecord, Victim};
 use oomwatch::cgroups::{Mark, StepCgroups};
 use oomwatch::config::Config;
@@ -33,6 +34,7 @@ struct Measured {
 pub struct PeakReport {
     recorder: Option<Recorder>,
     started: Instant,
+    has_an_extern_step: bool,
     /// The batch step's stderr, and how long it was at the start.
     output: Option<(String, u64)>,
     is_concluded: bool,
@@ -45,6 +47,7 @@ impl PeakReport {
         Self {
             recorder: config.peaks.clone().map(Recorder::new),
             started: Instant::now(),
+            has_an_extern_step: false,
             output: None,
             is_concluded: false,
             measured: None,
@@ -53,8 +56,6 @@ impl PeakReport {
     }
 
     /// Call it when the cgroups are known. Returns whether the peak may be needed.
-    ///
-    /// A node's line in the file comes from the step that lasts longest: the batch step, or else the extern step.
     pub fn prepare(&mut self, context: &Context, stderr: Option<BorrowedFd<'_>>) -> bool {
         let Context { step, request, .. } = context;
         if let Some(cgroups) =
@@ -62,8 +63,10 @@ impl PeakReport {
         {
             if step.is_batch() {
                 cgroups.hierarchy.claim(cgroups.job(), Mark::BatchRecordsPeak);
-            } else if cgroups.sibling("batch").or(cgroups.sibling("extern")).is_some() {
+            } else if cgroups.sibling("batch").is_some() {
                 self.recorder = None;
+            } else if cgroups.sibling("extern").is_some() {
+                self.has_an_extern_step = true;
                 let labels =
                     serde_json::to_vec(&[&request.account, &request.partition, &request.job_name]);
                 cgroups.hierarchy.post(cgroups.job(), LABELS, "job", &labels.unwrap_or_default());
@@ -90,9 +93,7 @@ impl PeakReport {
             && request.restarts > Some(0)
             && request.options.peak != Some(false);
         let is_told = context.tells_peak() || (is_retried && has_succeeded);
-        let is_recorded = self.recorder.is_some()
-            && !(step.is_extern()
-                && cgroups.hierarchy.has_mark(cgroups.job(), Mark::BatchRecordsPeak));
+        let is_recorded = self.recorder.is_some() && self.has_the_line(context, cgroups);
         if std::mem::replace(&mut self.is_concluded, true) || !(is_told || is_recorded) {
             return;
         }
@@ -124,6 +125,19 @@ impl PeakReport {
                     .unwrap_or(false)
             };
             self.cancel_check.start(check, WithoutThread::GiveUp);
+        }
+    }
+
+    /// A node's line in the file comes from the step that lasts longest: the batch step, or else the extern step.
+    fn has_the_line(&self, context: &Context, cgroups: &StepCgroups) -> bool {
+        // The extern step's only hook at its end is `exit`. Elsewhere the job's cgroup is gone by then.
+        let extern_sees_the_end =
+            cgroups.hierarchy.version == Version::V2 && context.site.tracks_by_cgroup;
+        if context.step.is_extern() {
+            extern_sees_the_end
+                && !cgroups.hierarchy.has_mark(cgroups.job(), Mark::BatchRecordsPeak)
+        } else {
+            !(self.has_an_extern_step && extern_sees_the_end)
         }
     }
 

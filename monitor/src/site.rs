@@ -1,4 +1,4 @@
-//! Reads what slurm.conf allows a job. It may be on a disk that never answers, so a thread does that.
+//! Reads what slurm.conf says about a job. That file may be on a disk that never answers, so a thread does that.
 
 use nix::poll::PollFlags;
 use oomslurm::allowance::Allowance;
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 const PATIENCE: Duration = Duration::from_millis(50);
 
 pub struct SiteReader {
-    worker: Worker<Option<Allowance>>,
+    worker: Worker<Option<(Allowance, bool)>>,
     patience: Duration,
 }
 
@@ -27,8 +27,11 @@ impl SiteReader {
     pub fn start(&mut self, Context { step, request, .. }: &Context) {
         let Some(path) = std::env::var_os("SLURM_CONF").map(PathBuf::from) else { return };
         let (node, partition) = (step.node.clone(), request.partition.clone());
-        let read =
-            move || Some(Allowance::new(&Conf::read(&path).ok()?, &node, partition.as_deref()));
+        let read = move || {
+            let conf = Conf::read(&path).ok()?;
+            let tracks_by_cgroup = conf.get("ProctrackType").is_none_or(|it| it.contains("cgroup"));
+            Some((Allowance::new(&conf, &node, partition.as_deref()), tracks_by_cgroup))
+        };
         self.worker.start(read, WithoutThread::GiveUp);
     }
 
@@ -40,9 +43,10 @@ impl SiteReader {
                 Some(Instant::now() + std::mem::take(&mut self.patience)),
             );
         }
-        if let Some(allowance) = self.worker.take_result().flatten() {
+        if let Some((allowance, tracks_by_cgroup)) = self.worker.take_result().flatten() {
             (site.allowed_kb, site.allowed_per_cpu_kb) =
                 (allowance.per_node_kb, allowance.per_cpu_kb);
+            site.tracks_by_cgroup = tracks_by_cgroup;
         }
     }
 }

@@ -46,6 +46,8 @@ pub struct Site {
     /// What slurm.conf allows a job on this node, and per CPU, if that has been read.
     pub allowed_kb: Option<u64>,
     pub allowed_per_cpu_kb: Option<u64>,
+    /// slurm.conf has been read, and has proctrack/cgroup.
+    pub tracks_by_cgroup: bool,
 }
 
 impl Site {

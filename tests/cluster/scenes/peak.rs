@@ -1,6 +1,6 @@
 //! `--oom-peak`, and the arguments `peak` and `peaks=`.
 
-use crate::guest::{cell, is_from};
+use crate::guest::{cell, is_from, is_v1};
 use crate::peak_jobs::{BIG_FILE, JOBS};
 
 fn each_job() -> String {
@@ -54,12 +54,23 @@ scene!(
 scene!(
     the_sites_file_has_a_line_for_each_job_and_node,
     seconds = 300,
-    "install_package; plugin peaks=/scene/peaks; reconfigure PrologFlags=Contain
-     batch -p two -N2 --mem=200 -J fit --wrap 'srun hog 50; srun hog 20'; as bob srun --mem=100 hog 10; idle
-     jq -c '[.schema, .uid, .name, .partition, .limit_kb, (.peak_kb / 10240 | floor)]' /scene/peaks | sort; stat -c %a /scene/peaks
-     oom-detect peaks --json /scene/peaks | jq -c '[.user, .jobs]'",
+    "install_package; plugin peaks=/scene/peaks
+     for tracker in cgroup linuxproc; do
+         reconfigure PrologFlags=Contain ProctrackType=proctrack/$tracker; rm -f /scene/peaks
+         batch -p two -N2 --mem=200 -J fit --wrap 'srun hog 50; srun hog 20'; as bob srun --mem=100 hog 10; idle
+         jq -c '[.schema, .uid, .name, .partition, .step, .limit_kb]' /scene/peaks | sort; stat -c %a /scene/peaks
+         oom-detect peaks --json /scene/peaks | jq -c '[.user, .jobs, (.largest_peak_kb / 10240 | floor)]'
+         jq 'select(.uid == 1000 and .step != \"1\") | .peak_kb / 10240 | floor' /scene/peaks
+     done",
     |run| {
-        let lines = "[1,1000,\"fit\",\"two\",204800,5]\n".repeat(2) + "[1,1001,\"hog\",\"one\",102400,1]\n";
-        assert_eq!(run.is_silent().stdout, lines + "600\n[\"alice\",1]\n[\"bob\",1]\n");
+        let lines = |alices: &[&str], bobs: &str| {
+            let alices = alices.iter().map(|step| format!("[1,1000,\"fit\",\"two\",{step},204800]\n"));
+            String::from_iter(alices)
+                + &format!("[1,1001,\"hog\",\"one\",{bobs},102400]\n")
+                + "600\n[\"alice\",1,5]\n[\"bob\",1,1]\n5\n5\n"
+        };
+        let by_step = lines(&["\"0\"", "\"1\"", "null"], "\"0\"");
+        let by_job = if is_v1() { by_step.clone() } else { lines(&["null"; 2], "null") };
+        assert_eq!(run.is_silent().stdout, by_job + &by_step);
     }
 );
