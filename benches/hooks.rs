@@ -56,16 +56,22 @@ fn private_kb(pid: u32) -> u64 {
     sum(pid, "status", "RssAnon:") / threads(pid, "comm").len() as u64
 }
 
+/// A run finds the caches as the one before left them. So the last two swap places in every other round.
+fn order(count: usize, round: usize) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..count);
+    order[count.saturating_sub(2)..].rotate_left(round % count.min(2));
+    order
+}
+
 fn hooks(plugins: &[(&str, &Path)]) {
     let node = Node::new();
     (0..640).for_each(|task| node.place(pid(task), &node.task_cgroup(task)));
-    for (tasks, rounds) in [(64, 200), (640, 20)] {
+    for (tasks, rounds) in [(64, 1000), (640, 100)] {
         let mut samples = vec![Vec::new(); plugins.len()];
-        for _ in 0..rounds {
-            samples
-                .iter_mut()
-                .zip(plugins)
-                .for_each(|(all, (_, plugin))| all.push(step(&node, plugin, tasks)));
+        for round in 0..rounds {
+            for index in order(plugins.len(), round) {
+                samples[index].push(step(&node, plugins[index].1, tasks));
+            }
         }
         for (all, (name, _)) in samples.iter().zip(plugins) {
             let [init, exit, per_task] =
@@ -161,8 +167,10 @@ fn time_to_report(plugin: &Path) -> Duration {
 
 fn latency(plugins: &[(&str, &Path)]) {
     let mut samples = vec![Vec::new(); plugins.len()];
-    for _ in 0..200 {
-        samples.iter_mut().zip(plugins).for_each(|(all, (_, it))| all.push(time_to_report(it)));
+    for round in 0..200 {
+        for index in order(plugins.len(), round) {
+            samples[index].push(time_to_report(plugins[index].1));
+        }
     }
     for (mut times, (name, _)) in samples.into_iter().zip(plugins) {
         times.sort();
