@@ -244,6 +244,10 @@ impl<'a> Monitor<'a> {
                 self.devices =
                     socket.map(|path| Devices::new(path, node, hierarchy.version, &step.cgroup));
                 let wants_peak = self.peak_report.prepare(context, self.outbox.target());
+                // The extern step has no request, which starts this for the others.
+                if wants_peak && context.step.is_extern() {
+                    self.site_reader.start(context);
+                }
                 self.sampling = Sampling::new(context, self.config.sample, wants_peak);
             }
             Event::TaskStarted { .. } => {
