@@ -1,5 +1,5 @@
 //! Follows the report's advice until each of some real programs succeeds, and holds `--oom-peak` against their needs.
-//! It needs `CELL=24.11-programs`. An argument picks the programs whose name has it.
+//! It needs `CELL=24.11-programs`. Arguments pick the programs whose names have them.
 
 #![allow(dead_code, reason = "the tests' helpers do more than this needs")]
 
@@ -58,13 +58,14 @@ public class Cache { public static void main(String[] arguments) {
     while (blocks.size() < 40_000) blocks.add(new byte[10_000]);
 } }
 END
-    javac Cache.java
+    # Java's JIT patches code that is running, and the emulator can then run stale code: SIGILL.
+    javac -J-Xint Cache.java
     # With their files in the cache already, those are no part of a job's need.
     python3 -c 'import concurrent.futures.process, ctypes, multiprocessing.pool, numpy'; Rscript -e 1; perl -e 1; awk 1 /dev/null
     mpirun --allow-run-as-root -n 1 python3 -c 'from mpi4py import MPI'"#;
 
 const PROGRAMS: [(&str, &str); 21] = [
-    ("a cache, Java", "java -Xmx700m Cache"),
+    ("a cache, Java", "java -Xint -Xmx700m Cache"),
     ("sort -S", "head -c 400M <(yes $(printf %0999d 0)) | sort -S 500M >/dev/null"),
     (
         "copies, numpy",
@@ -191,8 +192,8 @@ fn main() {
     if !arguments.iter().any(|argument| argument == "--bench") {
         return println!("A benchmark, and no test: run `make bench`.");
     }
-    let filter = arguments.iter().find(|argument| !argument.starts_with('-'));
-    let is_wanted = |name: &str| filter.is_none_or(|filter| name.contains(filter));
+    let filters = Vec::from_iter(arguments.iter().filter(|argument| !argument.starts_with('-')));
+    let is_wanted = |name: &str| filters.is_empty() || filters.iter().any(|it| name.contains(*it));
     assert_eq!(guest::run(SOURCES, 900).status, 0, "{}", guest::take_transcript());
     let mut misses = Vec::new();
     for (name, need, _, command) in peak_jobs::JOBS.into_iter().filter(|job| is_wanted(job.0)) {
