@@ -15,7 +15,8 @@ CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db j
 SCENES := cargo test --locked --test cluster -- --ignored
 SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows::
 # These fit into `make test`. The others take longer, and fast tests have their variations.
-EVERYDAY_SCENES := alerts:: attribution:: classic:: commands:: devices:: faults:: monitor:: outputs:: package:: stop:: \
+EVERYDAY_SCENES := attribution:: classic:: commands:: faults:: monitor:: outputs:: package:: stop:: \
+	alerts::a_bad alerts::a_job_saves alerts::page_cache devices::a_job_hears \
 	retry::nothing_of_the_script lookup::the_note doctor::a_trial_job peak::who_hears real_jobs::address_space
 comma := ,
 
