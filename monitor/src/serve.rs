@@ -378,7 +378,9 @@ impl<'a> Monitor<'a> {
             let has_succeeded = self.shutdown != Shutdown::Orphaned
                 && !self.context.has_a_failed_task
                 && !self.sinks.has_victims();
-            self.site_reader.update(&mut self.context.site);
+            if self.config.peaks.is_some() {
+                self.site_reader.update(&mut self.context.site);
+            }
             self.peak_report.conclude(sampling, &self.context, has_succeeded);
         }
         self.outbox.add(self.peak_report.advance());
