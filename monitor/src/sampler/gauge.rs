@@ -1,7 +1,7 @@
 //! The samples of one cgroup that has a limit.
 
 use super::history::History;
-use super::node::{Activity, Node, Stats};
+use super::node::{Activity, Locking, Node, Stats};
 use oomreport::Memory;
 use std::time::{Duration, Instant};
 
@@ -22,8 +22,10 @@ pub struct Gauge {
     /// `None` until its usage could be read.
     pub reading: Option<Reading>,
     pub history: History,
+    /// Only the job's peak needs the node's count of locks.
+    pub(super) counts_locks: bool,
     read_at: Instant,
-    read_in_full_at: Instant,
+    next_full_read: Instant,
     /// The statistics, with the usage and the count of `max` events when they were last known to be right.
     fresh: Option<(Stats, u64, Option<u64>)>,
     kb_per_second: u64,
@@ -35,6 +37,7 @@ pub struct Gauge {
 pub struct Reading {
     pub memory: Memory,
     pub activity: Activity,
+    pub locking: Option<Locking>,
     /// The node's memory, if it has no limit.
     pub limit_kb: Option<u64>,
     pub has_limit: bool,
@@ -83,8 +86,9 @@ impl Gauge {
             cgroup,
             reading: None,
             history: History::default(),
+            counts_locks: false,
             read_at: now,
-            read_in_full_at: now,
+            next_full_read: now,
             fresh: None,
             kb_per_second: 0,
             held_at_the_last_change: None,
@@ -101,7 +105,7 @@ impl Gauge {
                 && peak_kb.is_none_or(|kb| kb <= usage_kb + NOISE_KB)
                 && last.memory.unexplained_kb().is_none_or(|kb| kb <= last.notable_kb())
                 && !last.is_near_a_limit()
-                && now < self.read_in_full_at + LIMIT_PACE
+                && now < self.next_full_read
         };
         let reading = self
             .reading
@@ -126,10 +130,20 @@ impl Gauge {
         has_changed
     }
 
+    pub(super) fn read_in_full_next_time(&mut self) {
+        self.next_full_read = self.read_at;
+    }
+
     fn read_in_full(&mut self, node: &impl Node, now: Instant, usage_kb: u64) -> Reading {
-        self.read_in_full_at = now;
+        self.next_full_read = now + LIMIT_PACE;
         let limits = node.limits(&self.cgroup);
         let limit_kb = limits.max_kb.or_else(|| Some(node.host_memory()?.total_kb));
+        let locking = self.counts_locks.then(|| node.locking()).flatten();
+        // Locking cached files leaves the usage as it is, so nothing else shows that the statistics are stale.
+        let both = self.reading.and_then(|it| it.locking).zip(locking);
+        if both.is_some_and(|(then, now)| now.locked_kb > then.locked_kb + STALE_KB) {
+            node.refresh_stats(&self.cgroup);
+        }
         let Stats { memory, activity, unlisted_hugetlb_kb } =
             self.fresh_stats(node, usage_kb).unwrap_or_default();
         let mut memory = Memory { usage_kb: Some(usage_kb), ..memory };
@@ -140,6 +154,7 @@ impl Gauge {
         Reading {
             memory,
             activity,
+            locking,
             limit_kb,
             has_limit: limits.max_kb.or(limits.high_kb).is_some(),
             high_kb: limits.high_kb.filter(|&high| limit_kb.is_none_or(|limit| high < limit)),

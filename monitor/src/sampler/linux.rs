@@ -1,7 +1,7 @@
 //! The real machine, as the sampler sees it.
 
 use super::cmdline::Command;
-use super::node::{Activity, Limits, Mapping, Node, Sizes, Stat, Stats};
+use super::node::{Activity, Limits, Locking, Mapping, Node, Sizes, Stat, Stats};
 use super::procfs::ProcFolder;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::time::{ClockId, clock_gettime};
@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 const MAX_PROCESSES: u64 = 1024;
 const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage";
+const VMSTAT: &str = "/proc/vmstat";
 
 pub struct LinuxNode {
     cgroups: StepCgroups,
@@ -24,6 +25,10 @@ pub struct LinuxNode {
     /// The size of a transparent huge page, if the peak is wanted. 0 if they are off.
     huge_page_kb: Option<u64>,
     charges_hugetlb: OnceLock<bool>,
+}
+
+fn page_kb() -> u64 {
+    rustix::param::page_size() as u64 / 1024
 }
 
 fn huge_page_kb() -> u64 {
@@ -58,11 +63,10 @@ impl LinuxNode {
 
     fn activity(&self, stats: &[u8]) -> Activity {
         let count = |v1, v2| counter(stats, self.files().either(v1, v2));
-        let page_kb = rustix::param::page_size() as u64 / 1024;
         // v1 does not count a cgroup's huge pages, and the node's count includes them.
         let huge_faults = || {
             counter(stats, "thp_fault_alloc")
-                .or_else(|| counter(&fs::read("/proc/vmstat").ok()?, "thp_fault_alloc"))
+                .or_else(|| counter(&fs::read(VMSTAT).ok()?, "thp_fault_alloc"))
         };
         let huge_kb = self
             .huge_page_kb
@@ -72,8 +76,8 @@ impl LinuxNode {
         Activity {
             faulted_kb: count("total_pgfault", "pgfault")
                 .zip(huge_kb)
-                .map(|(faults, kb)| faults * page_kb + kb),
-            reclaimed_kb: counter(stats, "pgsteal").map(|pages| pages * page_kb),
+                .map(|(faults, kb)| faults * page_kb() + kb),
+            reclaimed_kb: counter(stats, "pgsteal").map(|pages| pages * page_kb()),
             major_faults: count("total_pgmajfault", "pgmajfault").unwrap_or(0),
             refaults: refaults
                 .iter()
@@ -168,6 +172,15 @@ impl Node for LinuxNode {
         let length = file.read_at(&mut buffer, 0).ok()?;
         let _ = file.write_at(b"reset\n", 0);
         Some(cgroup::value(&buffer[..length])? / 1024)
+    }
+
+    fn locking(&self) -> Option<Locking> {
+        let text = fs::read(VMSTAT).ok()?;
+        let kb = |name| Some(counter(&text, &format!("unevictable_pgs_{name}"))? * page_kb());
+        Some(Locking {
+            locked_kb: kb("mlocked")?,
+            unlocked_kb: kb("munlocked")? + kb("cleared")? + kb("stranded")?,
+        })
     }
 
     fn kills(&self) -> Option<u64> {

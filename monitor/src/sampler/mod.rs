@@ -21,7 +21,7 @@ pub use alerts::{Alert, AlertKind};
 pub use cmdline::Command;
 pub use gauge::Gauge;
 pub use linux::LinuxNode;
-pub use node::{Activity, Limits, Mapping, Node, Sizes, Stat, Stats};
+pub use node::{Activity, Limits, Locking, Mapping, Node, Sizes, Stat, Stats};
 pub use pid_counter::PidCounter;
 pub use table::{Process, Remembered};
 
@@ -70,7 +70,7 @@ impl<N: Node> Sampler<N> {
             gauges: Vec::new(),
             settings,
             alerts: Vec::new(),
-            peak: settings.wants_peak.then(|| PeakBounds::new(settings.joins_late)),
+            peak: settings.wants_peak.then(|| PeakBounds::new(settings.joins_late, node.locking())),
             pace: Pace::new(node.now(), settings.longest_pause),
             table: settings.reads_processes.then(|| Table::new(node.most_processes())),
             kills: 0,
@@ -142,6 +142,7 @@ impl<N: Node> Sampler<N> {
         if self.gauges.is_empty() {
             self.gauges =
                 self.node.limited_cgroups().into_iter().map(|it| Gauge::new(it, now)).collect();
+            self.gauges[0].counts_locks = self.peak.is_some();
             self.alerts.resize_with(self.gauges.len(), Alerts::default);
             self.kills = self.node.kills().unwrap_or(0);
         }
@@ -206,6 +207,7 @@ impl<N: Node> Sampler<N> {
 
     /// With one last sample.
     pub fn final_peak(&mut self) -> Option<Peak> {
+        self.gauges.iter_mut().take(1).for_each(Gauge::read_in_full_next_time);
         self.read_gauges(self.node.now());
         self.peak.as_ref()?.peak()
     }

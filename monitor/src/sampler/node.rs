@@ -35,6 +35,7 @@ pub trait Node: Send + Sync + 'static {
     fn stalled(&self, cgroup: &[u8]) -> Option<Duration>;
     /// The job's highest usage: since the last call where the kernel can reset that, and else ever.
     fn take_peak_kb(&self) -> Option<u64>;
+    fn locking(&self) -> Option<Locking>;
     fn kills(&self) -> Option<u64>;
     /// Returns false only if another step has set it before.
     fn claim(&self, cgroup: &[u8], mark: Mark) -> bool;
@@ -99,6 +100,13 @@ pub struct Activity {
     pub major_faults: u64,
     /// Pages that were read again soon after the kernel had dropped them.
     pub refaults: Option<u64>,
+}
+
+/// What `mlock` has done on the whole node since its boot. The kernel has no such sums for a cgroup.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Locking {
+    pub locked_kb: u64,
+    pub unlocked_kb: u64,
 }
 
 /// The line of `/proc/PID/stat`.

@@ -3,9 +3,11 @@
 //! That peak includes the cache, whose size at that moment is not known. It is taken to have been no larger than at
 //! either sample, and no smaller than at both, less what the kernel has reclaimed. In a job that streams files, that
 //! leaves room for any spike. There the count of page faults is the tighter bound.
+//!
+//! Files that were locked and unlocked in between look like cache at both samples. The node's count bounds those.
 
 use super::gauge::Reading;
-use super::node::Activity;
+use super::node::{Activity, Locking};
 use oomreport::Peak;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,8 +17,7 @@ struct Point {
     cache_kb: u64,
     usage_kb: u64,
     locked_kb: u64,
-    /// It has locked more files since the sample before.
-    is_locking: bool,
+    locking: Option<Locking>,
     activity: Activity,
 }
 
@@ -28,10 +29,10 @@ pub struct PeakBounds {
 }
 
 impl PeakBounds {
-    pub fn new(joins_late: bool) -> Self {
+    pub fn new(joins_late: bool, locking: Option<Locking>) -> Self {
         let activity =
             Activity { faulted_kb: Some(0), reclaimed_kb: Some(0), ..Activity::default() };
-        let new_cgroup = Point { activity, ..Point::default() };
+        let new_cgroup = Point { activity, locking, ..Point::default() };
         Self { last: (!joins_late).then_some(new_cgroup), last_peak_kb: None, peak: None }
     }
 
@@ -42,14 +43,13 @@ impl PeakBounds {
     /// `peak_kb` is the highest usage since the last call. If it is the same as then, it may be an older one.
     pub fn add(&mut self, reading: &Reading, peak_kb: Option<u64>) {
         let memory = &reading.memory;
-        let locked_kb = memory.locked_kb.unwrap_or(0);
         let now = Point {
             need_kb: memory.need_kb(),
             most_need_kb: reading.most_need_kb(),
             cache_kb: memory.cache_kb(),
             usage_kb: reading.usage_kb(),
-            locked_kb,
-            is_locking: self.last.is_some_and(|then| locked_kb > then.locked_kb),
+            locked_kb: memory.locked_kb.unwrap_or(0),
+            locking: reading.locking,
             activity: reading.activity,
         };
         let is_new = std::mem::replace(&mut self.last_peak_kb, peak_kb) != peak_kb;
@@ -82,19 +82,26 @@ fn between(
     let may_have_met_the_limit = top_kb >= limit_kb - limit_kb / 16;
     let reclaimed_kb =
         rise(|it| it.reclaimed_kb).unwrap_or(if may_have_met_the_limit { u64::MAX } else { 0 });
-    let by_cache = less(then.cache_kb.min(now.cache_kb).saturating_sub(reclaimed_kb));
+    let node_wide = |of: fn(Locking) -> u64| {
+        then.locking.zip(now.locking).map_or(u64::MAX, |(a, b)| of(b).saturating_sub(of(a)))
+    };
+    let passing_locks_kb = node_wide(|it| it.locked_kb).min(node_wide(|it| it.unlocked_kb));
+    let by_cache = less(
+        then.cache_kb
+            .min(now.cache_kb)
+            .saturating_sub(reclaimed_kb.saturating_add(passing_locks_kb)),
+    );
     let faulted_kb = rise(|it| it.faulted_kb).unwrap_or(u64::MAX);
-    let by_faults = then.most_need_kb.saturating_add(faulted_kb);
+    let locks_kb = passing_locks_kb.saturating_add(now.locked_kb.saturating_sub(then.locked_kb));
+    let by_faults = then.most_need_kb.saturating_add(faulted_kb).saturating_add(locks_kb);
     // What no cache explains. Without faults it was a file: in tmpfs, or one that has been deleted.
     let spike_kb =
         if peak_kb.is_some() && is_new { less(then.cache_kb.max(now.cache_kb)) } else { 0 };
-    // Files that are unlocked count as cache again, so nothing shows how far the locking had gone.
-    let has_unlocked = then.is_locking && now.locked_kb < then.locked_kb;
     Peak {
         least_kb: spike_kb
             .min(then.need_kb.saturating_add(faulted_kb))
             .saturating_sub(now.most_need_kb - now.need_kb),
-        most_kb: if has_unlocked { less(0) } else { by_cache.min(by_faults).max(spike_kb) },
+        most_kb: by_cache.min(by_faults).max(spike_kb),
     }
 }
 
@@ -103,19 +110,21 @@ mod tests {
     use super::*;
     use oomreport::Memory;
 
-    /// In MiB, of a job with nothing but 400M of files, of which so much is locked at each sample.
-    fn bounds(locked_mib: &[u64]) -> (u64, u64) {
-        let mut bounds = PeakBounds::new(true);
+    /// In MiB, of a job with nothing but 400M of files. Each sample has what the job then has locked, and what the
+    /// node has locked and unlocked so far.
+    fn bounds(samples: &[(u64, u64, u64)]) -> (u64, u64) {
+        let mut bounds = PeakBounds::new(true, None);
         let files_kb = Some(400 << 10);
-        for mib in locked_mib {
+        for (own, locked, unlocked) in samples {
             let reading = Reading {
                 memory: Memory {
                     usage_kb: files_kb,
                     file_kb: files_kb,
-                    locked_kb: Some(mib << 10),
+                    locked_kb: Some(own << 10),
                     ..Memory::default()
                 },
                 activity: Activity { faulted_kb: Some(0), ..Activity::default() },
+                locking: Some(Locking { locked_kb: locked << 10, unlocked_kb: unlocked << 10 }),
                 limit_kb: Some(2000 << 10),
                 has_limit: true,
                 high_kb: None,
@@ -127,8 +136,16 @@ mod tests {
     }
 
     #[test]
-    fn a_job_that_ends_while_it_locks_files_may_have_locked_them_all() {
-        assert_eq!(bounds(&[0, 100, 0]), (100, 400));
-        assert_eq!(bounds(&[0, 100, 100, 0]), (100, 100));
+    fn files_that_were_locked_only_between_two_samples_count() {
+        assert_eq!(bounds(&[(0, 0, 0), (0, 300, 300)]), (0, 300));
+        assert_eq!(bounds(&[(0, 0, 0), (100, 300, 200)]), (100, 300));
+        assert_eq!(bounds(&[(0, 0, 0), (100, 100, 0), (0, 400, 400)]), (100, 400));
+        assert_eq!(bounds(&[(0, 0, 0), (100, 100, 0), (0, 100, 100)]), (100, 100));
+    }
+
+    #[test]
+    fn another_jobs_locks_add_no_more_than_this_jobs_cache_and_nothing_while_they_last() {
+        assert_eq!(bounds(&[(0, 0, 0), (0, 9000, 9000)]), (0, 400));
+        assert_eq!(bounds(&[(0, 0, 0), (0, 9000, 0), (0, 9000, 9000)]), (0, 0));
     }
 }

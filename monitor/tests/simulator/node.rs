@@ -1,7 +1,9 @@
 //! The machine that the sampler sees. Each read takes time, and its statistics can be old.
 
 use crate::job::{Job, Process};
-use oom_detect_monitor::sampler::{Activity, Command, Limits, Mapping, Node, Sizes, Stat, Stats};
+use oom_detect_monitor::sampler::{
+    Activity, Command, Limits, Locking, Mapping, Node, Sizes, Stat, Stats,
+};
 use oomparse::Name;
 use oomreport::Memory;
 use oomwatch::cgroups::{HostMemory, Mark};
@@ -197,6 +199,12 @@ impl Node for SimulatedNode {
     /// No job here ever shrinks.
     fn take_peak_kb(&self) -> Option<u64> {
         self.usage_kb(b"")
+    }
+
+    fn locking(&self) -> Option<Locking> {
+        // The kernel adds up each core's counters.
+        self.spend(STATISTICS + f64::from(self.machine.cores) / 2.0);
+        Some(Locking::default())
     }
 
     fn kills(&self) -> Option<u64> {

@@ -37,6 +37,20 @@ scene!(the_size_that_a_job_is_told_is_enough_and_not_much_more, seconds = 600, e
 });
 
 scene!(
+    files_that_are_locked_for_a_moment_count,
+    seconds = 200,
+    "head -c 150M /dev/zero >big; sync; dd if=big iflag=nocache count=0 status=none
+     SLURMD_OPTIONS='-p LimitMEMLOCK=infinity' reconfigure PropagateResourceLimits=NONE
+     python_script lock.py 1 'libc = ctypes.CDLL(None); libc.mmap.restype = ctypes.c_void_p; os.system(\"cat big >/dev/null; sleep 6\")
+os._exit(libc.mlock(ctypes.c_void_p(libc.mmap(None, 150 << 20, 1, 1, os.open(\"big\", 0), ctypes.c_long(0))), 150 << 20))'
+     srun --mem=600 --oom-peak python3 lock.py",
+    |run| {
+        let told = run.stderr.split_once("Next time, --mem=").and_then(|it| it.1.split_once('M'));
+        assert!((190..=225).contains(&told.unwrap().0.parse::<u64>().unwrap()));
+    }
+);
+
+scene!(
     who_hears_of_the_peak,
     seconds = 300,
     "count() { echo $1 $(\"${@:2}\" 2>&1 | grep -c 'Peak: '); rm -f batch-*; }
