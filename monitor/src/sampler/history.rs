@@ -83,8 +83,9 @@ fn steady(points: &[Point], end: Point) -> Option<Growth> {
     let followers = points.iter().skip(1).chain([&end]);
     let is_even =
         points.iter().zip(followers).all(|(one, next)| one.kb.abs_diff(next.kb) <= kb / 2);
-    let is_enough =
-        points.len() >= FEWEST_STEADY_POINTS && time >= SHORTEST_STEADY && kb >= least_kb;
+    // Old statistics shift the points in time, which must be small beside the whole.
+    let shortest = if first.may_be_old { OLDEST_STATISTICS * 5 } else { SHORTEST_STEADY };
+    let is_enough = points.len() >= FEWEST_STEADY_POINTS && time >= shortest && kb >= least_kb;
     (is_enough && is_even && points.iter().all(is_on_the_line))
         .then_some(Growth::Steady { kb, ms: ms(time) })
 }
