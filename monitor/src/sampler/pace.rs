@@ -5,6 +5,7 @@
 //! - A *sample* follows the memory. Near the limit any pause can miss a sudden allocation, so there the pause
 //!   follows from what a sample costs on this machine.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -23,6 +24,26 @@ const CREDIT_READS: u32 = 5000;
 const MOST_CREDIT: Duration = Duration::from_secs(1);
 /// After the first quarter of its credit, it spends at this share.
 const CREDIT_SHARE: u32 = 12;
+
+/// The median of the latest measurements. A single one can be far too high, from the monitor's other work, or zero,
+/// where the kernel corrects its clock for time that a hypervisor took.
+#[derive(Debug, Default)]
+struct UsualCost(VecDeque<Duration>);
+
+impl UsualCost {
+    const KEPT: usize = 9;
+
+    fn add(&mut self, cost: Duration) {
+        self.0.truncate(Self::KEPT - 1);
+        self.0.push_front(cost);
+    }
+
+    fn get(&self) -> Option<Duration> {
+        let mut costs = Vec::from(self.0.clone());
+        costs.sort_unstable();
+        costs.get(costs.len() / 2).copied()
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Outlook {
@@ -43,9 +64,9 @@ pub struct Pace {
     /// The time of the last sample, and the processor time that the monitor had used by then.
     last: Option<(Instant, Duration)>,
     /// Of one sample in which nothing has changed.
-    calm_cost: Option<Duration>,
+    calm_cost: UsualCost,
     was_calm: bool,
-    full_credit: Duration,
+    small_read_cost: UsualCost,
     /// In seconds. Checks and roll calls can take it past the credit.
     debt: f64,
 }
@@ -61,9 +82,9 @@ impl Pace {
             first_task: None,
             calm_since: now,
             last: None,
-            calm_cost: None,
+            calm_cost: UsualCost::default(),
             was_calm: false,
-            full_credit: MOST_CREDIT,
+            small_read_cost: UsualCost::default(),
             debt: 0.0,
         }
     }
@@ -89,11 +110,17 @@ impl Pace {
 
     /// That shows how fast this machine is.
     pub fn note_small_read(&mut self, cost: Duration) {
-        self.full_credit = self.full_credit.min((cost * CREDIT_READS).max(SHORTEST_PAUSE));
+        self.small_read_cost.add(cost);
+    }
+
+    /// In seconds.
+    fn full_credit(&self) -> f64 {
+        let credit = self.small_read_cost.get().map_or(MOST_CREDIT, |cost| cost * CREDIT_READS);
+        credit.clamp(SHORTEST_PAUSE, MOST_CREDIT).as_secs_f64()
     }
 
     pub fn has_credit(&self) -> bool {
-        self.debt < self.full_credit.as_secs_f64()
+        self.debt < self.full_credit()
     }
 
     /// A young step starts its programs, so roll calls begin close together.
@@ -118,20 +145,18 @@ impl Pace {
         let (then, used_then) = self.last.replace((now, used)).unwrap_or((now, used));
         let cost = used.saturating_sub(used_then);
 
-        let (earned, full) = ((now - then) / CHANGING_SHARE, self.full_credit.as_secs_f64());
+        let (earned, full) = ((now - then) / CHANGING_SHARE, self.full_credit());
         self.debt = (self.debt + cost.as_secs_f64() - earned.as_secs_f64())
             .clamp(0.0, 2.0 * MOST_CREDIT.as_secs_f64());
         if outlook.has_changed {
             self.calm_since = now;
         } else if self.was_calm {
-            // The monitor's other work, such as a report, must not count for much.
-            let usual = self.calm_cost.unwrap_or(cost);
-            self.calm_cost = Some((usual * 3 + cost.min(usual * 2)) / 4);
+            self.calm_cost.add(cost);
         }
         self.was_calm = !outlook.has_changed;
 
         let calm = (now - self.calm_since) / CALM_DIVISOR;
-        let affordable = self.calm_cost.map_or(calm, |cost| calm.min(cost * CALM_SHARE));
+        let affordable = self.calm_cost.get().map_or(calm, |cost| calm.min(cost * CALM_SHARE));
         let repayment = match self.debt {
             debt if debt >= full => (cost + Duration::from_secs_f64(debt - full)) * CHANGING_SHARE,
             debt if debt > full * 0.25 => cost * CREDIT_SHARE,
@@ -167,6 +192,22 @@ mod tests {
     fn a_calm_job_at_its_limit_costs_the_same_share_on_any_machine() {
         for cost_us in [20, 200, 1000] {
             assert!((0.0003..0.0004).contains(&share(cost_us, false)), "{cost_us}");
+        }
+    }
+
+    #[test]
+    fn a_cost_that_was_measured_wrong_changes_neither_the_credit_nor_the_pace() {
+        let outlook = Outlook { has_changed: false, time_to_fill: Some(Duration::ZERO) };
+        for (wrong_at, wrong_us) in [(1, 0), (7, 0), (19, 0), (1, 5000), (19, 5000)] {
+            let (start, mut used, mut pause) = (Instant::now(), Duration::ZERO, Duration::ZERO);
+            let mut pace = Pace::new(start, Duration::from_secs(30));
+            for count in 0..20 {
+                let cost = Duration::from_micros(if count == wrong_at { wrong_us } else { 100 });
+                used += cost;
+                pace.note_small_read(cost);
+                pause = pace.pause(start + Duration::from_secs(count), used, outlook);
+            }
+            assert_eq!((pace.full_credit(), pause.as_millis()), (0.5, 300), "{wrong_at}");
         }
     }
 
