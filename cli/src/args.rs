@@ -71,7 +71,7 @@ Examples:
   oom-detect explain slurm-4711.out
   seff 4711 | oom-detect explain -
   oom-detect explain --job 4711 /var/log/kern.log*
-  journalctl _TRANSPORT=kernel -o short-iso | oom-detect explain --since 7d -
+  journalctl -a _TRANSPORT=kernel -o short-iso | oom-detect explain --since 7d -
   oom-detect explain --json --user alice /var/log/oom-detect/kills.jsonl")]
     Explain(Explain),
     /// Count kills and jobs by user, job, program, node or cause

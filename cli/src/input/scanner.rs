@@ -89,7 +89,7 @@ impl<'a> Scanner<'a> {
         let killer = has_killer.then(|| {
             format!(
                 "{name} shows that the OOM killer ran, but not which process it killed.\n\
-                 Give the whole report, as far as its line \"Killed process\"."
+                 Give the whole report, as far as its line \"Killed process\". If journalctl shows \"blob data\", add its option -a."
             )
         });
         let signs = killer

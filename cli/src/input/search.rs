@@ -6,8 +6,10 @@ use memchr::memmem;
 use oomparse::Searched;
 use std::sync::LazyLock;
 
-/// Each starts a kernel's report, and so shows that the killer ran.
-pub const KILLER_MARKS: [&str; 2] = ["invoked oom-killer", "of memory: Kill process"];
+/// Each is of a kernel's report, and so shows that the killer ran. Only the last is on a line without a process's name,
+/// for which journalctl can hide a line.
+pub const KILLER_MARKS: [&str; 3] =
+    ["invoked oom-killer", "of memory: Kill process", "Tasks state (memory values"];
 /// Slurm's own lines about a kill go to syslog too.
 const SLURMS_MARKS: [&str; 2] = ["kill event", "exceeded memory limit"];
 

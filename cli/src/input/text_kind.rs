@@ -48,7 +48,7 @@ impl TextKind {
             ),
             Self::SystemLog => format!(
                 "{name} looks like a system log, but its start has no line of the kernel's. So it may be unable to show a kill.\n\
-                 On the job's node, run: journalctl _TRANSPORT=kernel | oom-detect explain -"
+                 On the job's node, run: journalctl -a _TRANSPORT=kernel | oom-detect explain -"
             ),
             Self::Peaks => format!(
                 "{name} has jobs' peaks, and no records of kills. Read it with: oom-detect peaks FILE"

@@ -223,7 +223,7 @@ fn with_nothing_found_it_says_what_the_text_cannot_show() {
             "[    1.500000] eth0: link up\n",
             "No OOM kills found in standard input, which is a kernel log.\nIt covers only",
         ),
-        ("Mar  1 10:00:00 n1 sshd[7]: Accepted\n", "journalctl _TRANSPORT=kernel"),
+        ("Mar  1 10:00:00 n1 sshd[7]: Accepted\n", "journalctl -a _TRANSPORT=kernel"),
         ("#!/bin/sh\n#SBATCH --mem=4G\n", "is a job's script"),
         ("\x7fELF\0", "is not text"),
         ("{\"schema\":1,\"job\":1,\"node\":\"n\",\"uid\":0,\"peak_kb\":1}\n", "oom-detect peaks"),

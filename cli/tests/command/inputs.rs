@@ -67,6 +67,19 @@ fn a_shippers_json_gives_the_logs_record() {
 }
 
 #[test]
+fn a_report_whose_names_journalctl_has_hidden_is_no_all_clear() {
+    let report = "Mar  1 10:00:00 n1 kernel: [98B blob data]\n\
+                  Mar  1 10:00:00 n1 kernel: Tasks state (memory values in pages):\n\
+                  Mar  1 10:00:00 n1 kernel: [170B blob data]\n";
+    for quiet_lines in [0, 5000] {
+        let quiet = "Mar  1 10:00:00 n1 kernel: eth0: link up\n".repeat(quiet_lines);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, [&quiet, report, &quiet].concat()).unwrap();
+        run(&["explain", file.path().to_str().unwrap()]).ends(0, "add its option -a");
+    }
+}
+
+#[test]
 fn kernel_logs_that_start_or_end_in_the_middle() {
     explain("[ 1.5] fit invoked oom-killer: gfp_mask=0xcc0, order=0")
         .ends(0, "but not which process");
