@@ -207,15 +207,21 @@ impl NamedJob {
             &["--array", &format!("--jobs={}", id.query())],
             &[&IDS[..], &NAMES].concat(),
             |row| {
+                let (raw_id, folder) = (row.parse("JobID")?, row.os_string("WorkDir"));
+                // Older releases make this name up where none was given. For an array's element it is wrong.
+                let mut made_up = folder.clone();
+                made_up.push(format!("/slurm-{raw_id}.out"));
+                let given =
+                    |key| Some(row.os_string(key)).filter(|it| *it != made_up).unwrap_or_default();
                 let output = Output {
-                    raw_id: row.parse("JobID")?,
+                    raw_id,
                     id: id_of(row)?,
                     name: row.os_string("Name"),
                     user: row.text("UserName"),
                     node: row.text("BatchHost"),
-                    folder: row.os_string("WorkDir").into(),
-                    stdout: row.os_string("StdOut"),
-                    stderr: row.os_string("StdErr"),
+                    folder: folder.into(),
+                    stdout: given("StdOut"),
+                    stderr: given("StdErr"),
                 };
                 Some(Self { state: row.text("State"), restarts: row.parse("RestartCnt")?, output })
             },

@@ -1,6 +1,6 @@
 //! Several jobs at a glance: the elements of an array, or a user's recent jobs.
 
-use super::answer::Answer;
+use super::answer::{Answer, Verdict};
 use super::print::size;
 use crate::terminal::{Style, cell, counted, local_time, paint, shown, table};
 use std::io::{self, Write};
@@ -13,6 +13,8 @@ pub struct ArrayOverview {
     retried: u64,
     done: u64,
     unfinished: u64,
+    /// They have ended, and nothing shows whether they had a kill.
+    unknown: u64,
     peaks_mb: Vec<u64>,
     /// The largest size that any element needs, as far as that is known.
     next_mb: Option<u64>,
@@ -30,12 +32,11 @@ impl ArrayOverview {
             kill.is_some() && (is_cured || latest.state == "REQUEUED" || answer.runs.len() > 1),
         );
         self.done += u64::from(is_done);
-        self.unfinished +=
-            if matches!(latest.state.as_str(), "PENDING" | "RUNNING" | "SUSPENDED" | "REQUEUED") {
-                count
-            } else {
-                0
-            };
+        if matches!(latest.state.as_str(), "PENDING" | "RUNNING" | "SUSPENDED" | "REQUEUED") {
+            self.unfinished += count;
+        } else if matches!(answer.verdict, Verdict::CannotTell(_)) {
+            self.unknown += count;
+        }
         self.peaks_mb.extend(answer.peak_mb().filter(|_| is_done));
         // Of an element with no peak, all that is known is that it fitted into what it had.
         let need_mb = if is_done {
@@ -74,6 +75,10 @@ impl ArrayOverview {
                 "  Next time, try --mem={}. That is an estimate, for the element that needs most so far.",
                 size(mb)
             )?;
+        }
+        if self.unknown > 0 {
+            let elements = counted(self.unknown, "element");
+            writeln!(out, "  For {elements}, it is not known whether a process was killed.")?;
         }
         writeln!(out)
     }

@@ -168,8 +168,11 @@ fn an_array_begins_with_an_overview_and_each_element_has_its_peak() {
     let overview = "Array 10 has 6 elements: 1 killed for memory, 1 retried, 2 done, 3 not ended yet.\n  \
                     Peaks of 2 elements: from 40M to 200M, with a median of 200M.\n  Next time, try --mem=250M.";
     assert!(site.job(&["10"]).out.starts_with(overview));
+    assert!(!site.job(&["10"]).out.contains("it is not known whether"));
     assert_eq!(site.job(&["--json"]).column("job"), json!(["10_2"]));
     site.job(&[]).ends(0, "10_2  a\\x0aname  1970-01-01 01:16  100M  --mem=250M  COMPLETED\n");
+    site.write("config", "TaskPlugin = task/none\n");
+    site.job(&["10"]).ends(0, "  For 1 element, it is not known whether a process was killed.\n");
 }
 
 #[test]

@@ -95,7 +95,8 @@ scene!(
     a_job_that_thrashes_is_told_once_and_one_that_streams_is_not,
     seconds = 300,
     "head -c 150M /dev/urandom >big; sync; echo 3 >/proc/sys/vm/drop_caches
-     python_script random_reads.py 62 'import random; file = mmap.mmap(os.open(\"big\", 0), 0, prot=mmap.PROT_READ); end = time.time() + 35
+     held=62; if [[ -d /sys/fs/cgroup/memory ]]; then held=67; fi # v1 does not show the waiting, so the job must be fuller
+     python_script random_reads.py $held 'import random; file = mmap.mmap(os.open(\"big\", 0), 0, prot=mmap.PROT_READ); end = time.time() + 35
 while time.time() < end: file[random.randrange(60 << 20)]'
      python3 -c 'import random'; srun --mem=80 python3 random_reads.py; echo streams >&2
      srun --mem=80 timeout 25 sh -c 'while cat big >/dev/null; do :; done'; true",
