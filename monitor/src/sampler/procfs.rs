@@ -128,6 +128,12 @@ fn private_areas(maps: &[u8]) -> Vec<Range<u64>> {
     areas
 }
 
+/// glibc starts a large allocation with a zero and its size, in which bit 1 is set. From 2.43, that size lacks the header.
+fn size_in_header([zero, size]: [u64; 2], page_bytes: u64) -> Option<u64> {
+    let (bytes, header_bytes) = (size.checked_sub(2).filter(|&it| zero == 0 && it > 0)?, 16);
+    [bytes, bytes.checked_add(header_bytes)?].into_iter().find(|it| it.is_multiple_of(page_bytes))
+}
+
 struct AddressSpace {
     pages: File,
     memory: Option<File>,
@@ -141,7 +147,7 @@ impl AddressSpace {
             && u64::from_ne_bytes(entry) >> 62 != 0
     }
 
-    /// glibc starts a large allocation with a zero and its size, in which bit 1 is set. Only a page that is there is read.
+    /// Only a page that is there is read.
     fn allocation_bytes(&self, address: u64) -> Option<u64> {
         let mut header = [[0; 8]; 2];
         self.memory
@@ -149,8 +155,7 @@ impl AddressSpace {
             .filter(|_| self.is_filled(address))?
             .read_exact_at(header.as_flattened_mut(), address)
             .ok()?;
-        let [zero, size] = header.map(u64::from_ne_bytes);
-        (zero == 0 && size % page_bytes() == 2 && size > 2).then(|| size - 2)
+        size_in_header(header.map(u64::from_ne_bytes), page_bytes())
     }
 
     /// The kernel joins mappings that touch. Without such headers, an area cannot be taken apart again.
@@ -197,6 +202,16 @@ mod tests {
             parse_stat(format!("7 (a) S 1 (b) R {}\n", numbers.join(" ")).as_bytes(), 1).unwrap();
         assert_eq!(stat.name.as_bytes(), b"a) S 1 (b");
         assert_eq!((stat.parent, stat.started.as_secs(), stat.caught), (4, 22, 34));
+    }
+
+    #[test]
+    fn the_headers_of_glibc_before_and_from_2_43_give_the_same_size() {
+        for size in [0x1900_1002, 0x1900_0ff2] {
+            assert_eq!(size_in_header([0, size], 4096), Some(0x1900_1000));
+        }
+        for other in [[0, 0], [0, 2], [0, 0x1900_1001], [1, 0x1900_1002], [0, u64::MAX]] {
+            assert_eq!(size_in_header(other, 4096), None);
+        }
     }
 
     #[test]

@@ -33,7 +33,7 @@ while True: kept.append(b\"x\" * (1 << 20)); time.sleep(0.04)'; srun --mem=100 p
     },
     GuestShape {
         name: "workers",
-        script: "srun --mem=100 bash -c 'for n in {1..14}; do worker 8 20 & sleep 0.5; done 2>&-; pkill worker'",
+        script: "srun --mem=100 bash -c 'for n in {1..14}; do worker 8 20 & sleep 0.5; done 2>&-; pkill -x worker'",
         says: "more and more workers",
         suggested_mib: 280..=300,
     },
