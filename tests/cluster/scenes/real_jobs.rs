@@ -69,7 +69,8 @@ while True: kept.append(b\"x\" * (1 << 20)); time.sleep(0.05)'
 
 scene!(
     a_limit_that_was_lowered_is_the_jobs_own,
-    "submit --mem=1000 -o out --wrap 'touch runs; until [ -e lowered ]; do sleep 0.2; done; hog 400'; await test -e runs
+    "reconfigure PrologFlags=Contain # Slurm lowers a limit through the extern step
+     submit --mem=1000 -o out --wrap 'touch runs; until [ -e lowered ]; do sleep 0.2; done; hog 400'; await test -e runs
      scontrol update JobId=$job MinMemoryNode=100; sleep 3; touch lowered; await has_left $job; cat out >&2",
     |run| {
         // Where Slurm leaves the cgroup's limit as it was, the job lives.

@@ -29,11 +29,8 @@ scene!(
      submit --mem=2000 --wrap 'srun --mem=100 hog 200'; answer; rm slurm-$job.out; answer
      submit --mem=60 --oom-retry=1 --open-mode=append --wrap 'hog 90; hog 400'; drain_queue; lookup $job | grep -o -e 'limit of [0-9]*M' -e 'may hang'
      no_plugin; submit -n2 --mem=60 --wrap 'srun sh -c \"[ \\$SLURM_PROCID = 1 ] && exit; sleep 1; hog 400; true\" 2>&-'; answer",
-    |run| {
-        // Slurm 26.05 looks for kills at a step's end too.
-        let unwatched = if crate::guest::is_from("26.05") { "[true,null]" } else { "[null,null]" };
-        assert_eq!(run.stdout, format!("[true,null]\n[true,null]\nlimit of 171M\n{unwatched}\n"));
-    }
+    // Slurm looks for kills only when a step's first task ends, so it misses the last job's.
+    |run| assert_eq!(run.stdout, "[true,null]\n[true,null]\nlimit of 171M\n[null,null]\n")
 );
 
 scene!(
