@@ -14,8 +14,9 @@ const THRASH_WINDOW: Duration = Duration::from_secs(5);
 const THRASH_WINDOWS: u32 = 3;
 /// A job that reads its files in order has hardly any, since the kernel reads ahead.
 const THRASH_FAULTS_PER_SECOND: f64 = 10.0;
-/// The kernel counts only the wait for the disk, and not the far longer work of its own around that.
 const THRASH_STALL_SHARE: f64 = 0.1;
+/// What a fault costs even on a fast disk. The kernel's figure for waiting leaves out most of that.
+const SECONDS_PER_FAULT: f64 = 0.0001;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Alert {
@@ -52,6 +53,20 @@ struct Window {
     stalled: Option<Duration>,
     /// How many right before this one showed thrashing.
     run: u32,
+}
+
+impl Window {
+    /// Without the kernel's figure for waiting, it is enough that the job `is_full`, and leaves its cache no room.
+    fn has_thrashed_until(&self, next: &Self, is_full: bool) -> bool {
+        let seconds = (next.start - self.start).as_secs_f64();
+        let faults = next.activity.major_faults.saturating_sub(self.activity.major_faults);
+        let refaults = next.activity.refaults.zip(self.activity.refaults);
+        let reads_again = faults as f64 >= seconds * THRASH_FAULTS_PER_SECOND
+            && refaults.is_none_or(|(now, then)| now.saturating_sub(then) >= faults / 2);
+        let stalled = next.stalled.zip(self.stalled).map(|(now, then)| now.saturating_sub(then));
+        let lost = stalled.unwrap_or_default().as_secs_f64() + faults as f64 * SECONDS_PER_FAULT;
+        reads_again && (lost >= seconds * THRASH_STALL_SHARE || (stalled.is_none() && is_full))
+    }
 }
 
 /// The state of one gauge.
@@ -170,25 +185,47 @@ impl Alerts {
             run: 0,
         };
         if let Some(last) = self.window {
-            let seconds = (now - last.start).as_secs_f64();
-            let faults = next.activity.major_faults.saturating_sub(last.activity.major_faults);
-            let refaults = next
-                .activity
-                .refaults
-                .zip(last.activity.refaults)
-                .map(|(now, then)| now.saturating_sub(then));
-            let stalled = next
-                .stalled
-                .zip(last.stalled)
-                .map(|(now, then)| now.saturating_sub(then).as_secs_f64());
-            // Without the kernel's figure for waiting, only a job that leaves its cache no room is sure to be short.
             let is_full = reading.memory.held_kb() >= limit_kb - limit_kb / 8;
-            let waits = stalled.map_or(is_full, |stalled| stalled >= seconds * THRASH_STALL_SHARE);
-            let reads_again = faults as f64 >= seconds * THRASH_FAULTS_PER_SECOND
-                && refaults.is_none_or(|it| it >= faults / 2);
-            next.run = if waits && reads_again { last.run + 1 } else { 0 };
+            next.run = if last.has_thrashed_until(&next, is_full) { last.run + 1 } else { 0 };
         }
         self.window = Some(next);
         (next.run >= THRASH_WINDOWS).then_some(AlertKind::Thrashes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The figures are those of one second.
+    fn thrashes(major_faults: u64, refaults: u64, stalled_ms: Option<u64>, is_full: bool) -> bool {
+        let start = Instant::now();
+        let after = |seconds: u64| Window {
+            start: start + Duration::from_secs(seconds),
+            activity: Activity {
+                major_faults: major_faults * seconds,
+                refaults: Some(refaults * seconds),
+                ..Activity::default()
+            },
+            stalled: stalled_ms.map(|ms| Duration::from_millis(ms * seconds)),
+            run: 0,
+        };
+        after(0).has_thrashed_until(&after(5), is_full)
+    }
+
+    #[test]
+    fn random_reads_thrash_with_or_without_read_ahead_and_pressure() {
+        assert!(thrashes(20, 40_000, Some(390), false));
+        assert!(thrashes(1700, 1700, Some(65), false));
+        assert!(thrashes(1700, 1700, None, false));
+        assert!(thrashes(20, 40_000, None, true));
+    }
+
+    #[test]
+    fn streaming_first_reads_and_a_few_faults_do_not() {
+        assert!(!thrashes(0, 90_000, Some(130), true));
+        assert!(!thrashes(1700, 0, Some(65), true));
+        assert!(!thrashes(100, 100, Some(10), true));
+        assert!(!thrashes(100, 100, None, false));
     }
 }
