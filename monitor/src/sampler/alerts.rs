@@ -64,7 +64,9 @@ impl Window {
         let reads_again = faults as f64 >= seconds * THRASH_FAULTS_PER_SECOND
             && refaults.is_none_or(|(now, then)| now.saturating_sub(then) >= faults / 2);
         let stalled = next.stalled.zip(self.stalled).map(|(now, then)| now.saturating_sub(then));
-        let lost = stalled.unwrap_or_default().as_secs_f64() + faults as f64 * SECONDS_PER_FAULT;
+        // Where refaults are not counted, these may be first reads, which no larger limit would spare.
+        let faulting = refaults.map_or(0.0, |_| faults as f64 * SECONDS_PER_FAULT);
+        let lost = stalled.unwrap_or_default().as_secs_f64() + faulting;
         reads_again && (lost >= seconds * THRASH_STALL_SHARE || (stalled.is_none() && is_full))
     }
 }
@@ -198,13 +200,18 @@ mod tests {
     use super::*;
 
     /// The figures are those of one second.
-    fn thrashes(major_faults: u64, refaults: u64, stalled_ms: Option<u64>, is_full: bool) -> bool {
+    fn thrashes(
+        major_faults: u64,
+        refaults: Option<u64>,
+        stalled_ms: Option<u64>,
+        is_full: bool,
+    ) -> bool {
         let start = Instant::now();
         let after = |seconds: u64| Window {
             start: start + Duration::from_secs(seconds),
             activity: Activity {
                 major_faults: major_faults * seconds,
-                refaults: Some(refaults * seconds),
+                refaults: refaults.map(|count| count * seconds),
                 ..Activity::default()
             },
             stalled: stalled_ms.map(|ms| Duration::from_millis(ms * seconds)),
@@ -215,17 +222,18 @@ mod tests {
 
     #[test]
     fn random_reads_thrash_with_or_without_read_ahead_and_pressure() {
-        assert!(thrashes(20, 40_000, Some(390), false));
-        assert!(thrashes(1700, 1700, Some(65), false));
-        assert!(thrashes(1700, 1700, None, false));
-        assert!(thrashes(20, 40_000, None, true));
+        assert!(thrashes(20, Some(40_000), Some(390), false));
+        assert!(thrashes(1700, Some(1700), Some(65), false));
+        assert!(thrashes(1700, Some(1700), None, false));
+        assert!(thrashes(20, Some(40_000), None, true));
     }
 
     #[test]
     fn streaming_first_reads_and_a_few_faults_do_not() {
-        assert!(!thrashes(0, 90_000, Some(130), true));
-        assert!(!thrashes(1700, 0, Some(65), true));
-        assert!(!thrashes(100, 100, Some(10), true));
-        assert!(!thrashes(100, 100, None, false));
+        assert!(!thrashes(0, Some(90_000), Some(130), true));
+        assert!(!thrashes(1700, Some(0), Some(65), true));
+        assert!(!thrashes(100, Some(100), Some(10), true));
+        assert!(!thrashes(1700, None, None, false));
+        assert!(!thrashes(100, Some(100), None, false));
     }
 }
