@@ -128,14 +128,20 @@ impl PeakReport {
         }
     }
 
+    /// The extern step starts first, and learns only later that a batch step writes the line.
+    pub fn is_left_to_the_batch_step(Context { step, cgroups, .. }: &Context) -> bool {
+        let has_claimed =
+            |it: &StepCgroups| it.hierarchy.has_mark(it.job(), Mark::BatchRecordsPeak);
+        step.is_extern() && cgroups.as_ref().is_some_and(has_claimed)
+    }
+
     /// A node's line in the file comes from the step that lasts longest: the batch step, or else the extern step.
     fn has_the_line(&self, context: &Context, cgroups: &StepCgroups) -> bool {
         // The extern step's only hook at its end is `exit`. Elsewhere the job's cgroup is gone by then.
         let extern_sees_the_end =
             cgroups.hierarchy.version == Version::V2 && context.site.tracks_by_cgroup;
         if context.step.is_extern() {
-            extern_sees_the_end
-                && !cgroups.hierarchy.has_mark(cgroups.job(), Mark::BatchRecordsPeak)
+            extern_sees_the_end && !Self::is_left_to_the_batch_step(context)
         } else {
             !(self.has_an_extern_step && extern_sees_the_end)
         }

@@ -307,6 +307,8 @@ impl<'a> Monitor<'a> {
     }
 
     fn sample(&mut self) {
+        // That frees the kernel's peak counter for the batch step.
+        self.sampling.take_if(|_| PeakReport::is_left_to_the_batch_step(&self.context));
         let Some(sampling) = &mut self.sampling else { return };
         for alert in sampling.sample_if_due(&self.context) {
             self.site_reader.update(&mut self.context.site);

@@ -2,15 +2,15 @@
 
 use super::cmdline::Command;
 use super::node::{Activity, Limits, Locking, Mapping, Node, Sizes, Stat, Stats};
+use super::peak_counter::PeakCounter;
 use super::procfs::ProcFolder;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::time::{ClockId, clock_gettime};
 use oomparse::cgroup::{self, Version, counter};
 use oomreport::Memory;
 use oomwatch::cgroups::{self, Hierarchy, HostMemory, Mark, StepCgroups, meminfo_kb};
-use std::fs::{self, File, OpenOptions};
-use std::os::unix::fs::FileExt;
-use std::sync::OnceLock;
+use std::fs;
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 const MAX_PROCESSES: u64 = 1024;
@@ -20,8 +20,8 @@ const VMSTAT: &str = "/proc/vmstat";
 pub struct LinuxNode {
     cgroups: StepCgroups,
     stepd_pid: u32,
-    /// From Linux 6.12, a write resets `memory.peak` for this descriptor alone. On v1 it would spoil Slurm's figure.
-    own_peak: Option<File>,
+    /// Not on v1, where a reset would spoil Slurm's figure.
+    peak_counter: Option<Mutex<PeakCounter>>,
     /// The size of a transparent huge page, if the peak is wanted. 0 if they are off.
     huge_page_kb: Option<u64>,
     charges_hugetlb: OnceLock<bool>,
@@ -39,19 +39,15 @@ fn huge_page_kb() -> u64 {
 
 impl LinuxNode {
     pub fn new(cgroups: StepCgroups, stepd_pid: u32, wants_peak: bool) -> Self {
-        let open = || {
-            OpenOptions::new()
-                .read(true)
-                .write(true)
-                .open(cgroups.hierarchy.file(cgroups.job(), "memory.peak"))
-                .ok()
-        };
-        let own_peak =
-            (wants_peak && cgroups.hierarchy.version == Version::V2).then(open).flatten();
+        let open = || PeakCounter::open(&cgroups.hierarchy.file(cgroups.job(), "memory.peak"));
+        let peak_counter = (wants_peak && cgroups.hierarchy.version == Version::V2)
+            .then(open)
+            .flatten()
+            .map(Mutex::new);
         Self {
             cgroups,
             stepd_pid,
-            own_peak,
+            peak_counter,
             huge_page_kb: wants_peak.then(huge_page_kb),
             charges_hugetlb: OnceLock::new(),
         }
@@ -165,13 +161,10 @@ impl Node for LinuxNode {
     }
 
     fn take_peak_kb(&self) -> Option<u64> {
-        let Some(file) = &self.own_peak else {
-            return self.files().peak_kb(self.cgroups.job()).ok();
-        };
-        let mut buffer = [0; 32];
-        let length = file.read_at(&mut buffer, 0).ok()?;
-        let _ = file.write_at(b"reset\n", 0);
-        Some(cgroup::value(&buffer[..length])? / 1024)
+        match &self.peak_counter {
+            Some(counter) => counter.lock().ok()?.take_kb(),
+            None => self.files().peak_kb(self.cgroups.job()).ok(),
+        }
     }
 
     fn locking(&self) -> Option<Locking> {

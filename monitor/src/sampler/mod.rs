@@ -12,6 +12,7 @@ mod linux;
 mod node;
 mod pace;
 mod peak;
+mod peak_counter;
 mod pid_counter;
 mod procfs;
 mod scan;

@@ -36,6 +36,24 @@ scene!(the_size_that_a_job_is_told_is_enough_and_not_much_more, seconds = 600, e
     );
 });
 
+// The script's monitor sleeps through the spike. The file is there so that the spike is no record of the job's usage.
+scene!(
+    another_steps_monitor_does_not_wipe_the_jobs_peak,
+    seconds = 200,
+    "plugin peaks=/scene/peaks; reconfigure PrologFlags=Contain; rm -f /scene/peaks
+     submit --mem=600 -o out --wrap 'head -c 200M /dev/zero >file; sleep 5; rm file; sleep 5; touch calm
+         until test -e go; do sleep 0.1; done; srun --oom-peak hog 100; touch spiked
+         until test -e end; do sleep 0.1; done'
+     await test -e calm; asleep=$(monitors); kill -STOP $asleep; touch go
+     await test -e spiked; kill -CONT $asleep; touch end; await has_left $job
+     jq '.peak_kb / 1024 | floor' /scene/peaks; cat out >&2",
+    |run| {
+        let peaks = Vec::from_iter(run.stdout.lines().map(|line| line.parse::<u64>().unwrap()));
+        assert!(matches!(peaks[..], [100..=125]), "{peaks:?}");
+        run.says("Peak: ");
+    }
+);
+
 scene!(
     files_that_are_locked_for_a_moment_count,
     seconds = 200,
