@@ -150,8 +150,12 @@ impl<C: Consumer> Reading<'_, C> {
         let rest = scanner.finish(&mut |item| pass_on(self, item));
         self.outcome.has_failed |= rest.has_lost_records;
         self.outcome.skipped += rest.skipped;
+        let has_named_a_victim = has_named_a_victim.into_inner();
         match rest.signs {
-            _ if has_named_a_victim.into_inner() => {}
+            _ if has_named_a_victim && rest.has_hidden_lines => warn(format_args!(
+                "{name} can have more kills: journalctl has hidden lines of the kernel's as \"blob data\". Add its option -a."
+            )),
+            _ if has_named_a_victim => {}
             Some(text) => self.remark(text),
             None if !start.trim_ascii().is_empty() => {
                 self.outcome.silent.entry(TextKind::of(&start)).or_insert((name.into(), 0)).1 += 1

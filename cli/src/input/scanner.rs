@@ -30,6 +30,7 @@ struct Context<'a> {
     detail: Detail,
     output: Reading,
     has_killer: bool,
+    has_hidden_lines: bool,
     skipped: u64,
     has_lost_records: bool,
 }
@@ -38,6 +39,7 @@ struct Context<'a> {
 pub struct Rest {
     /// What it shows without naming one, and the next step.
     pub signs: Option<String>,
+    pub has_hidden_lines: bool,
     pub skipped: u64,
     pub has_lost_records: bool,
 }
@@ -59,6 +61,7 @@ impl<'a> Scanner<'a> {
             detail,
             output: Reading::default(),
             has_killer: false,
+            has_hidden_lines: false,
             skipped: 0,
             has_lost_records: false,
         };
@@ -66,8 +69,13 @@ impl<'a> Scanner<'a> {
     }
 
     /// Of a kill's duplicates the first counts. The kernel's report has more details, and the syslog line always has the job.
-    pub fn feed(&mut self, Marked { searched, places }: &Marked<'_>, emit: Emit<'_>) {
+    pub fn feed(
+        &mut self,
+        Marked { searched, places, has_hidden_lines }: &Marked<'_>,
+        emit: Emit<'_>,
+    ) {
         let (Self { text, json, marked, context }, chunk) = (self, searched.chunk());
+        context.has_hidden_lines |= has_hidden_lines;
         if context.detail == Detail::Victim {
             marked.feed(chunk, places, &mut |line| context.take_unless_json(line, emit));
         }
@@ -82,7 +90,9 @@ impl<'a> Scanner<'a> {
         text.finish(|event| context.take_from_text(event, &mut json, emit));
         json.finish(|event| context.take(event, emit));
         marked.finish(&mut |line| context.take_unless_json(line, emit));
-        let Context { name, output, has_killer, skipped, has_lost_records, .. } = context;
+        let Context {
+            name, output, has_killer, has_hidden_lines, skipped, has_lost_records, ..
+        } = context;
         if let more @ 1.. = skipped.saturating_sub(MAX_WARNINGS) {
             warn(format_args!("{name}: skipped {}", counted(more, "more line")));
         }
@@ -96,7 +106,7 @@ impl<'a> Scanner<'a> {
             .into_iter()
             .chain(output.describe(name))
             .reduce(|first, second| first + "\n" + &second);
-        Rest { signs, skipped, has_lost_records }
+        Rest { signs, has_hidden_lines, skipped, has_lost_records }
     }
 }
 

@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 
 /// Each is of a kernel's report, and so shows that the killer ran. Only the last is on a line without a process's name,
 /// for which journalctl can hide a line.
-pub const KILLER_MARKS: [&str; 3] =
-    ["invoked oom-killer", "of memory: Kill process", "Tasks state (memory values"];
+pub const KILLER_MARKS: [&str; 3] = ["invoked oom-killer", "of memory: Kill process", TABLE_MARK];
+const TABLE_MARK: &str = "Tasks state (memory values";
 /// Slurm's own lines about a kill go to syslog too.
 const SLURMS_MARKS: [&str; 2] = ["kill event", "exceeded memory limit"];
 
@@ -18,6 +18,12 @@ pub struct Marked<'a> {
     pub searched: Searched<'a>,
     /// A place in each other line that may tell of a kill.
     pub places: Vec<usize>,
+    /// It has a kernel's report, and lines of the kernel's that journalctl has hidden.
+    pub has_hidden_lines: bool,
+}
+
+fn is_around(chunk: &[u8], at: usize, mark: &str) -> bool {
+    memmem::find(&chunk[at.saturating_sub(32)..chunk.len().min(at + 32)], mark.as_bytes()).is_some()
 }
 
 /// What a job's output can show matters only while an input has named no victim.
@@ -31,11 +37,7 @@ pub fn mark(chunk: &[u8], has_named_a_victim: bool) -> Marked<'_> {
     } else if text_kind::is_of_a_nodes_log(chunk) {
         // Each of these has a word that the search for the kernel's lines has found.
         let is_marked = |&at: &usize| {
-            let around = &chunk[at.saturating_sub(32)..chunk.len().min(at + 32)];
-            KILLER_MARKS
-                .iter()
-                .chain(&SLURMS_MARKS)
-                .any(|mark| memmem::find(around, mark.as_bytes()).is_some())
+            KILLER_MARKS.iter().chain(&SLURMS_MARKS).any(|mark| is_around(chunk, at, mark))
         };
         let mut places =
             Vec::from_iter(searched.places().iter().copied().filter(is_marked).chain(syslogs()));
@@ -44,5 +46,7 @@ pub fn mark(chunk: &[u8], has_named_a_victim: bool) -> Marked<'_> {
     } else {
         ALL.places(chunk)
     };
-    Marked { searched, places }
+    let has_hidden_lines = searched.places().iter().any(|&at| is_around(chunk, at, TABLE_MARK))
+        && memmem::find_iter(chunk, "B blob data]").any(|at| is_around(chunk, at, "kernel: ["));
+    Marked { searched, places, has_hidden_lines }
 }

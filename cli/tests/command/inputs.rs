@@ -80,6 +80,27 @@ fn a_report_whose_names_journalctl_has_hidden_is_no_all_clear() {
 }
 
 #[test]
+fn a_hidden_kill_beside_a_named_one_is_told() {
+    let named = "Mar  1 09:00:00 n1 kernel: Tasks state (memory values in pages):\n\
+                 Mar  1 09:00:00 n1 kernel: Out of memory: Killed process 7 (fit) total-vm:900kB, anon-rss:800kB, file-rss:0kB\n";
+    let hidden = |program| {
+        format!(
+            "Mar  1 10:00:00 n1 kernel: Tasks state (memory values in pages):\n\
+             Mar  1 10:00:00 n1 {program}: [170B blob data]\n"
+        )
+    };
+    for (program, is_told) in [("kernel", true), ("sshd[5]", false)] {
+        for text in [hidden(program) + named, named.to_owned() + &hidden(program)] {
+            let answer = records_of(text);
+            assert_eq!(
+                (answer.out.lines().count(), answer.err.contains("can have more kills")),
+                (1, is_told)
+            );
+        }
+    }
+}
+
+#[test]
 fn kernel_logs_that_start_or_end_in_the_middle() {
     explain("[ 1.5] fit invoked oom-killer: gfp_mask=0xcc0, order=0")
         .ends(0, "but not which process");
