@@ -70,12 +70,13 @@ while True: kept.append(b\"x\" * (1 << 20)); time.sleep(0.05)'
 scene!(
     a_limit_that_was_lowered_is_the_jobs_own,
     "reconfigure PrologFlags=Contain # Slurm lowers a limit through the extern step
-     submit --mem=1000 -o out --wrap 'touch runs; until [ -e lowered ]; do sleep 0.2; done; hog 400'; await test -e runs
+     python_script slow.py 1 'fill(200)'
+     submit --mem=1000 -o out --wrap 'touch runs; until [ -e lowered ]; do sleep 0.2; done; python3 slow.py'; await test -e runs
      scontrol update JobId=$job MinMemoryNode=100; sleep 3; touch lowered; await has_left $job; cat out >&2",
     |run| {
         // Where Slurm leaves the cgroup's limit as it was, the job lives.
         if crate::guest::is_from("26.05") {
-            run.says("was lowered while it ran").lacks("The site").suggests("--mem", 280..=380);
+            run.says("was lowered while it ran").lacks("The site").suggests("--mem", 220..=380);
         } else {
             assert!(run.is_silent().victims.is_empty());
         }
