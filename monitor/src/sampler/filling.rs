@@ -33,6 +33,14 @@ impl Probe {
         at: Instant,
         earlier: Option<&Self>,
     ) -> Self {
+        // A process that has waited since then, as for a processor, shows nothing new.
+        let has_waited = |it: &&Self| {
+            it.sizes.total_vm_kb == sizes.total_vm_kb
+                && it.sizes.anon_kb.abs_diff(sizes.anon_kb) < NOISE_KB
+        };
+        if let Some(earlier) = earlier.filter(has_waited) {
+            return earlier.clone();
+        }
         mappings.truncate(MAX_MAPPINGS);
         let before = |it: &Mapping| earlier?.mappings.iter().find(|old| old.address == it.address);
         let growth =
@@ -97,6 +105,11 @@ mod tests {
     fn a_mapping_that_is_being_filled_counts_without_the_address_space_beside_it() {
         assert_eq!(unfilled(&[(9000, 30, 20), (9000, 100, 0)], 0), Some(410));
         assert_eq!(unfilled(&[(9000, 30, 20), (9000, 100, 90), (9000, 100, 0)], 1), Some(410));
+    }
+
+    #[test]
+    fn a_probe_of_a_process_that_has_stood_still_does_not_wipe_the_one_before() {
+        assert_eq!(unfilled(&[(600, 30, 20), (600, 30, 20), (600, 100, 0)], 0), Some(410));
     }
 
     #[test]
