@@ -1,6 +1,7 @@
 /* hog MIB [SECONDS [THREADS]]: touches that much memory, then holds it that long.
  *
  * HOG_NAME sets its process name. With THREADS, other threads do the work and the main one ends.
+ * HOG_SLOW makes it take 10 ms for each MiB. At full speed it can be dead before a monitor has seen its mapping.
  * In the guest it signs /scene/roll, which tells the judge whose process a bare kill line names. */
 #include <pthread.h>
 #include <stdio.h>
@@ -34,7 +35,11 @@ static void *touch(void *unused) {
     char *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED) exit(3);
-    for (size_t at = 0; at < bytes; at += 4096) memory[at] = 1;
+    const char *is_slow = getenv("HOG_SLOW");
+    for (size_t at = 0; at < bytes; at += 4096) {
+        memory[at] = 1;
+        if (is_slow && at % (1 << 20) == 0) usleep(10000);
+    }
     sleep(seconds);
     return unused;
 }

@@ -31,7 +31,7 @@ scene!(
     the_sites_limits,
     "reconfigure 'PartitionName=one Nodes=node1 Default=yes MaxMemPerNode=250
 PartitionName=two Nodes=node[1-2]'
-     srun --mem=100 hog 400; srun -p two --mem=100 hog 400; plugin max_mem=150M; srun --mem=100 hog 400",
+     export HOG_SLOW=1; srun --mem=100 hog 400; srun -p two --mem=100 hog 400; plugin max_mem=150M; srun --mem=100 hog 400",
     |run| {
         run.suggests("--mem", 250..=250).says("may be too little");
         let mib = |record: &serde_json::Value| record["suggested_mem_kb"].as_u64().unwrap() >> 10;
@@ -51,7 +51,7 @@ NodeName=node2 NodeHostname=node1 Port=17002 CPUs=64 RealMemory=200'
 scene!(
     slurm_has_divided_the_memory_per_cpu,
     "reconfigure MaxMemPerCPU=50
-     batch --mem-per-cpu=150 --wrap 'hog 400'; rm batch-*
+     batch --mem-per-cpu=150 --wrap 'HOG_SLOW=1 hog 400'; rm batch-*
      batch $(grep -om1 -e '--mem=[0-9]*M' /scene/stderr) --wrap 'hog 400 && echo it fits'",
     |run| run.suggests("--mem", 410..=550).says("in place of any other").prints("it fits")
 );
@@ -59,14 +59,14 @@ scene!(
 scene!(
     the_limit_is_half_of_the_request,
     "reconfigure cgroup:AllowedRAMSpace=50 cgroup:ConstrainSwapSpace=no
-     srun --mem=120 hog 200; srun $(grep -om1 -e '--mem=[0-9]*M' /scene/stderr) hog 200 && echo it fits",
+     HOG_SLOW=1 srun --mem=120 hog 200; srun $(grep -om1 -e '--mem=[0-9]*M' /scene/stderr) hog 200 && echo it fits",
     |run| run.says("below its request of 120M").suggests("--mem", 410..=550).prints("it fits")
 );
 
 scene!(
     a_job_that_another_submitted,
-    "batch --mem-per-cpu=70 --wrap 'sbatch -Q --mem=100 -o one --wrap \"hog 400\"'; rm batch-*
-     batch --mem=70 --wrap 'sbatch -Q -c2 --mem-per-cpu=50 -o two --wrap \"hog 400\"'
+    "batch --mem-per-cpu=70 --wrap 'sbatch -Q --mem=100 -o one --wrap \"HOG_SLOW=1 hog 400\"'; rm batch-*
+     batch --mem=70 --wrap 'sbatch -Q -c2 --mem-per-cpu=50 -o two --wrap \"HOG_SLOW=1 hog 400\"'
      await grep -qs 'Ask for more' two; await grep -qs 'Ask for more' one; cat one two >&2",
     |run| run.suggests("--mem", 410..=550).says("such as --mem-per-cpu=2").lacks("in place")
 );
@@ -74,7 +74,7 @@ scene!(
 scene!(
     a_component_of_a_heterogeneous_job,
     "salloc -Q -p two -N1 --mem-per-cpu=100 : -p two -N1 -c2 --mem-per-cpu=50 \
-         srun --het-group=1 env SLURM_JOB_ID=- hog 400",
+         srun --het-group=1 env SLURM_JOB_ID=- HOG_SLOW=1 hog 400",
     |run| run.says("Ask for more for component 1").suggests("--mem-per-cpu", 205..=275)
 );
 

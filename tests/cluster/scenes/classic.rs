@@ -17,7 +17,7 @@ scene!(
     |run| run.is_exact().is_silent().prints("task0: [hog] terminated by OOM killer.")
 );
 
-scene!(one, "srun --mem=100 hog 400", |run| {
+scene!(one, "HOG_SLOW=1 srun --mem=100 hog 400", |run| {
     run.names_tasks(&[0])
         .first("cause", "job_limit")
         .first("limit_kb", 102_400)
