@@ -1,5 +1,6 @@
 //! Undoes compression and UTF-16, which an input's first bytes show.
 
+use super::line_ends::LineEnds;
 use bzip2::read::MultiBzDecoder;
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -18,7 +19,7 @@ const UNREADABLE: [(&[u8], &str); 7] = [
 ];
 const SPREAD_JSON: &str = "it is JSON, but not one object per line. Change that with jq -c";
 
-/// Also returns whether the bytes are passed on as they are.
+/// Also returns whether the input is text as it is, but for its line ends.
 pub fn decoded(mut input: impl Read + 'static) -> io::Result<(Box<dyn Read>, bool)> {
     let mut start = Vec::new();
     input.by_ref().take(5).read_to_end(&mut start)?;
@@ -40,5 +41,5 @@ pub fn decoded(mut input: impl Read + 'static) -> io::Result<(Box<dyn Read>, boo
         _ => (Box::new(whole), false),
     };
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(unpacked);
-    Ok((Box::new(text), !is_packed && Encoding::for_bom(&start).is_none()))
+    Ok((Box::new(LineEnds::new(text)), !is_packed && Encoding::for_bom(&start).is_none()))
 }

@@ -7,6 +7,7 @@ mod duplicates;
 pub mod files;
 mod found;
 mod json;
+mod line_ends;
 #[allow(unsafe_code)]
 mod mapped;
 pub mod node_log;

@@ -160,6 +160,19 @@ fn gzip_and_utf16_are_read_and_other_packing_is_named() {
 }
 
 #[test]
+fn a_carriage_return_ends_a_line_where_no_line_feed_does() {
+    let (log, expected) =
+        (std::fs::read_to_string(JOURNAL).unwrap(), run(&["explain", "--json", JOURNAL]).out);
+    let log = log.replace('\n', "\r");
+    assert_eq!(records_of(&log).out, expected);
+    let large = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&large, "Mar  1 09:00:00 node1 cron[1]: tick\r".repeat(200_000) + &log).unwrap();
+    assert_eq!(run(&["explain", "--json", large.path().to_str().unwrap()]).out, expected);
+    let in_a_name = records_of(KILL.replace("hog", "h\rg") + "\n");
+    assert_eq!(in_a_name.column("pid"), json!([42]));
+}
+
+#[test]
 fn filters() {
     let jobs = |filter: &[&str]| {
         run(&[&["explain", "--json", RECORDS], filter].concat()).ends(0, "").column("job")
