@@ -1,7 +1,7 @@
 //! The first stage: leaves the job's cgroups, starts the second stage there, and ends.
 //!
 //! Memory stays charged to the cgroup where it was allocated, so only a new process is free of the
-//! job. That one is also no descendant of slurmstepd, whom `proctrack/linuxproc` would signal.
+//! job.
 
 use nix::sys::signal::{SigSet, Signal};
 use oomparse::SlurmPath;
@@ -17,7 +17,7 @@ use std::process::Command;
 pub fn run(channel: &Channel, program: &OsStr, role: &str, label: &[OsString]) -> io::Result<()> {
     leave_the_jobs_cgroups()?;
     close_inherited_descriptors(channel.as_fd().as_raw_fd())?;
-    // slurmstepd's own mask was inherited. A file past its size limit must fail, and not kill.
+    // Every signal was blocked for the start. A file past its size limit must fail, and not kill.
     SigSet::from(Signal::SIGXFSZ).thread_set_mask()?;
     Command::new(program).args([role, VERSION]).args(label).spawn().map(drop)
 }

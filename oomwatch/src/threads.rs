@@ -25,6 +25,15 @@ pub fn survive(work: impl FnOnce()) -> bool {
     panic::catch_unwind(AssertUnwindSafe(work)).is_ok()
 }
 
+/// A thread or process that `work` starts has them blocked too.
+pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> io::Result<T> {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    let result = work();
+    // It cannot fail with a mask that the kernel gave us.
+    let _ = before.thread_set_mask();
+    Ok(result)
+}
+
 /// What becomes of a job for which no thread can start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WithoutThread {
@@ -91,14 +100,11 @@ impl<T: Send + 'static> Worker<T> {
         }
         let (signal, held) = io::pipe()?;
         let builder = thread::Builder::new().name(self.name.into()).stack_size(STACK_BYTES);
-        let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let thread = builder.spawn(move || {
+        let run_and_signal = move || {
             let _held = held;
             run()
-        });
-        // It cannot fail with a mask that the kernel gave us.
-        let _ = before.thread_set_mask();
-        Ok(State::Busy(thread?, signal))
+        };
+        Ok(State::Busy(with_signals_blocked(|| builder.spawn(run_and_signal))??, signal))
     }
 
     /// `None` while the job goes on, if there is none, or if it panicked.

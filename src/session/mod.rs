@@ -85,7 +85,7 @@ pub fn task_post_fork(spank: &Spank) {
     }
     if step.is_extern() {
         session.counter_of("self");
-        // This step's slurmstepd reaps no child but its own, and the answer lets us reap ours.
+        // The job's other steps start when this returns, and the monitor should be watching by then.
         return session.reporter.sync(SyncKind::Scan);
     }
     if let Some(items::Task { id, pid }) = items::task(spank) {

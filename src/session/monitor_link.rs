@@ -1,10 +1,9 @@
 //! The hooks' end of the monitor. Every wait here has a limit.
 
-use crate::slurm::{SLURM_VERSION, log};
+use crate::slurm::{SLURM_VERSION, log, orphan};
 use nix::errno::Errno;
 use nix::poll::PollFlags;
 use nix::sys::signal::{Signal, killpg};
-use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 use oomwatch::checkpoint::{Checkpoint, CheckpointFile};
 use oomwatch::context::Event;
@@ -49,7 +48,7 @@ pub struct MonitorLink {
     channel: Channel,
     doorbell: Doorbell,
     checkpoint: CheckpointFile,
-    /// The pid of its first stage, and the process group of both. While the socket is open, one of them
+    /// The process group of both its stages. While the socket is open, one of them
     /// lives, and so the kernel gives this number to no other process.
     group: Pid,
     requests: u64,
@@ -75,8 +74,7 @@ impl MonitorLink {
             ToMonitor::Start { arguments, step: step.clone(), slurm_version: SLURM_VERSION };
         channel.send(&start, &descriptors)?;
 
-        let first_stage = protocol::start(path, role::LAUNCH_MONITOR, step, other_end)?;
-        let group = Pid::from_raw(first_stage.id().cast_signed());
+        let group = orphan::start(protocol::command(path, role::LAUNCH_MONITOR, step, other_end))?;
         Ok(Self { channel, doorbell, checkpoint, group, requests: 0, answered: 0, handoff: None })
     }
 
@@ -88,12 +86,6 @@ impl MonitorLink {
 
     pub fn after_the_launch(&self) {
         self.doorbell.ring();
-        self.reap_first_stage();
-    }
-
-    /// If slurmstepd reaps a child that is no task, it sleeps for 100 ms before it looks at its tasks.
-    fn reap_first_stage(&self) {
-        let _ = waitpid(self.group, Some(WaitPidFlag::WNOHANG));
     }
 
     /// Slurm waits until nobody has its pipe or terminal open for writing. So the monitor gets those as
@@ -143,9 +135,6 @@ impl MonitorLink {
         }
         if !self.has_answered() && kind >= SyncKind::Flush {
             return Err(Failure::Silent);
-        }
-        if kind != SyncKind::Exit {
-            self.reap_first_stage();
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::helper_link::HelperLink;
 use super::monitor_link::{Failure, MonitorLink};
 use super::standalone::Standalone;
-use crate::slurm::{self, plugin_path};
+use crate::slurm::{self, orphan, plugin_path};
 use oomreport::{Line, Outcome};
 use oomwatch::config::{Config, MONITOR_NAME};
 use oomwatch::context::{Context, Event};
@@ -156,12 +156,9 @@ impl Reporter {
         // If a failed monitor has started one too, only one of them gets the order.
         let program =
             self.program.clone().unwrap_or_else(|| plugin_path().with_file_name(MONITOR_NAME));
-        match protocol::start(&program, role::LAUNCH_HELPER, &self.context.step, helpers_end) {
-            Ok(mut first_stage) => {
-                let is_released = helper.await_release(limit);
-                let _ = first_stage.try_wait();
-                is_released
-            }
+        let step = &self.context.step;
+        match orphan::start(protocol::command(&program, role::LAUNCH_HELPER, step, helpers_end)) {
+            Ok(_) => helper.await_release(limit),
             Err(error) => {
                 slurm::log::error(&format!("cannot start {}: {error}", program.display()));
                 false

@@ -10,6 +10,7 @@ mod bindings {
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
 }
 pub mod log;
+pub mod orphan;
 
 use bindings as sys;
 pub use bindings::spank_t;

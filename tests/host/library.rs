@@ -75,6 +75,8 @@ fn valgrind_finds_nothing_in_repeated_loads() {
     let mut valgrind = Command::new("valgrind");
     valgrind.args(["--error-exitcode=1", "--leak-check=full", "--track-fds=yes", "--log-fd=2"]);
     valgrind.args(["--errors-for-leak-kinds=definite,indirect,possible", "--fair-sched=yes"]);
+    // The process that starts the monitor ends with a copy of the host's descriptors.
+    valgrind.arg("--child-silent-after-fork=yes");
     valgrind
         .arg(&built().host)
         .arg(&built().plugin)

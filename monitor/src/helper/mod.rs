@@ -25,12 +25,14 @@ use oomwatch::timing::{COMMAND_LIMIT, HELPER_LIFE};
 use session::Helper;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
 
 const MAX_ORDER_BYTES: usize = 128 << 10;
 
 /// From the monitor, which is outside the job already. Its own file may have been replaced by an upgrade.
 pub(crate) fn start(step: &Step, channel: OwnedFd) {
-    if let Err(error) = protocol::start("/proc/self/exe".as_ref(), role::HELPER, step, channel) {
+    let mut helper = protocol::command("/proc/self/exe".as_ref(), role::HELPER, step, channel);
+    if let Err(error) = helper.process_group(0).spawn() {
         log::info(&format!("cannot start the helper: {error}"));
     }
 }

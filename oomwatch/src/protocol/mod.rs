@@ -12,11 +12,9 @@ use crate::log::{self, LogEntry};
 use crate::scanner::Reason;
 use crate::step::Step;
 use serde::{Deserialize, Serialize};
-use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 /// A monitor serves only a plugin that passes it this same text.
 /// Raise the last number with every change to a message or to the checkpoint.
@@ -31,15 +29,15 @@ pub mod role {
     pub const HELPER: &str = "help";
 }
 
-/// Starts that program in a process group of its own. The step's id is only there for `ps`.
-pub fn start(program: &Path, role: &str, step: &Step, channel: OwnedFd) -> io::Result<Child> {
-    Command::new(program)
+/// The step's id is only there for `ps`.
+pub fn command(program: &Path, role: &str, step: &Step, channel: OwnedFd) -> Command {
+    let mut command = Command::new(program);
+    command
         .args([role, VERSION, &format!("{}.{}", step.job, step.name)])
         .stdin(channel)
         .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .process_group(0)
-        .spawn()
+        .stderr(Stdio::null());
+    command
 }
 
 #[derive(Debug, Serialize, Deserialize)]
