@@ -43,7 +43,7 @@ scene!(
 
 scene!(
     child,
-    "srun -n4 --mem=100 sh -c 'if [ $SLURM_PROCID = 2 ]; then hog 400; touch over; sleep 1; fi
+    "srun -n4 --mem=100 sh -c 'if [ $SLURM_PROCID = 2 ]; then later hog 400; touch over; sleep 1; fi
          [ $SLURM_PROCID = 0 ] && until [ -e over ]; do sleep 0.1; done; true'",
     |run| run
         .names_tasks(&[2])
@@ -54,7 +54,7 @@ scene!(
 
 scene!(
     two,
-    "srun -n4 --mem=100 sh -c 'case $SLURM_PROCID in 1) exec hog 400;; 3) sleep 4; exec hog 400;; esac'",
+    "srun -n4 --mem=100 sh -c 'case $SLURM_PROCID in 1) exec later hog 400;; 3) sleep 4; exec hog 400;; esac'",
     |run| assert_eq!(run.names_tasks(&[1, 3]).stderr.matches("Ask for more").count(), 1)
 );
 
@@ -85,7 +85,7 @@ scene!(batch, "batch --mem=100 --wrap 'hog 400; echo the script goes on'", |run|
 
 scene!(
     nested,
-    "batch -n2 --mem=100 --wrap 'srun sh -c \"[ \\$SLURM_PROCID = 0 ] || exec hog 400\"; true'",
+    "batch -n2 --mem=100 --wrap 'srun sh -c \"[ \\$SLURM_PROCID = 0 ] || exec later hog 400\"; true'",
     |run| {
         run.names_tasks(&[1]).first("step", "0");
     }

@@ -28,7 +28,7 @@ scene!(
 
 scene!(
     the_log_alone,
-    "plugin sources=kmsg; srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] || exec hog 400'",
+    "plugin sources=kmsg; srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] || exec later hog 400'",
     |run| run.names_tasks(&[1])
 );
 

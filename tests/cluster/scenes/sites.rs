@@ -2,9 +2,13 @@
 
 use crate::guest::{is_v1, second_node};
 
-scene!(salloc, "salloc -n2 --mem=100 srun sh -c '[ $SLURM_PROCID = 0 ] || exec hog 400'", |run| {
-    run.names_tasks(&[1]);
-});
+scene!(
+    salloc,
+    "salloc -n2 --mem=100 srun sh -c '[ $SLURM_PROCID = 0 ] || exec later hog 400'",
+    |run| {
+        run.names_tasks(&[1]);
+    }
+);
 
 scene!(
     an_array,
@@ -15,13 +19,13 @@ scene!(
 scene!(
     a_heterogeneous_job,
     "srun -p two -n2 -N1 --mem=60 true : -p two -N1 -n2 --mem=70 sh -c '[ $SLURM_LOCALID = 0 ] ||
-         SLURM_JOB_ID=- SLURM_PROCID=$SLURM_LOCALID exec hog 400'",
+         SLURM_JOB_ID=- SLURM_PROCID=$SLURM_LOCALID exec later hog 400'",
     |run| run.names_tasks(&[1]).first("limit_kb", 71_680)
 );
 
 scene!(
     labels,
-    "srun --label -n3 --mem=100 sh -c '[ $SLURM_PROCID != 2 ] || exec hog 400'",
+    "srun --label -n3 --mem=100 sh -c '[ $SLURM_PROCID != 2 ] || exec later hog 400'",
     |run| {
         run.names_tasks(&[2]).says("0: oom-detect: pid");
     }
@@ -29,14 +33,14 @@ scene!(
 
 scene!(
     an_error_file_per_task,
-    "srun --error=err-%t -n3 --mem=100 sh -c '[ $SLURM_PROCID != 2 ] || exec hog 400'
+    "srun --error=err-%t -n3 --mem=100 sh -c '[ $SLURM_PROCID != 2 ] || exec later hog 400'
      cat err-0 >&2; cat err-1 err-2",
     |run| assert_eq!(run.names_tasks(&[2]).stdout, "")
 );
 
 scene!(
     two_nodes,
-    "srun -p two -N2 -n4 --ntasks-per-node=2 --mem=100 sh -c '[ $SLURM_PROCID != 3 ] || exec hog 400'",
+    "srun -p two -N2 -n4 --ntasks-per-node=2 --mem=100 sh -c '[ $SLURM_PROCID != 3 ] || exec later hog 400'",
     |run| run.names_tasks(&[3]).first("node", second_node())
 );
 
@@ -99,7 +103,7 @@ scene!(
 scene!(
     no_access_to_the_kernels_log,
     "SLURMD_OPTIONS='-p CapabilityBoundingSet=~CAP_SYSLOG -p InaccessiblePaths=/dev/kmsg' reconfigure
-     srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] || exec hog 400'",
+     srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] || exec later hog 400'",
     |run| run.records_are_right().told_just(|_| true).says("task1: [?]").first("source", "counters")
 );
 
@@ -108,11 +112,21 @@ scene!(
     from = "26.05",
     seconds = 180,
     "own_pids_for_jobs; rm /scene/roll
-        srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] && exit; echo $$; exec hog 400'; touch /scene/roll",
+        srun -n2 --mem=100 sh -c '[ $SLURM_PROCID = 0 ] && exit; echo $$; exec later hog 400'; touch /scene/roll",
     |run| {
         run.names_tasks(&[1]).first("role", None::<u8>);
         assert_ne!(run.stdout.trim(), run.victims[0].pid.to_string());
     }
+);
+
+// Slurm prints an error if it meets a child that is no task. A contained hook cannot reap one.
+scene!(
+    a_step_that_waits_for_children,
+    from = "25.05",
+    "reconfigure SlurmdParameters=config_overrides,contain_spank
+     srun --wait-for-children sh -c '(sleep 0.5; echo child) &' 2>&1
+     srun --wait-for-children --mem=60 sh -c '(sleep 0.5; exec hog 400) &'",
+    |run| assert_eq!(run.names_tasks(&[0]).first("role", "child").stdout, "child\n")
 );
 
 // Slurm's stack for a contained hook has 1 MiB or 8 MiB. From the third hook on, it could all be charged.

@@ -3,7 +3,8 @@
 scene!(
     a_step_of_512_tasks,
     seconds = 1800,
-    "srun -O -n512 --mem=400 sh -c '[ $SLURM_PROCID = 300 ] || exit 0; exec choom -n 1000 hog 600'",
+    "srun -O -n512 --mem=400 sh -c '[ $SLURM_PROCID = 300 ] || exit 0
+         until [ $(pgrep -cP $PPID) = 1 ]; do sleep 1; done; exec later choom -n 1000 hog 600'",
     |run| run.names_tasks(&[300])
 );
 
@@ -66,7 +67,7 @@ scene!(
     two_hundred_steps_in_a_row,
     seconds = 3600,
     "cgroups >before; salloc -n2 --mem=60 bash -c 'for n in {1..200}; do
-         timeout 100 srun sh -c \"[ \\$SLURM_PROCID = 1 -a $((n % 4)) = 0 ] && exec hog 400; true\"
+         timeout 100 srun sh -c \"[ \\$SLURM_PROCID = 1 -a $((n % 4)) = 0 ] && exec later hog 400; true\"
          (($? == 124)) || echo ended
      done'
      idle; cgroups | diff before - && echo no cgroup is left",
