@@ -76,7 +76,7 @@ scene!(
     |run| {
         // Where Slurm leaves the cgroup's limit as it was, the job lives.
         if crate::guest::is_from("26.05") {
-            run.says("was lowered while it ran").lacks("The site").suggests("--mem", 220..=380);
+            run.says("was lowered while it ran").lacks("The site").suggests("--mem", 280..=300);
         } else {
             assert!(run.is_silent().victims.is_empty());
         }
