@@ -198,3 +198,30 @@ scene!(
         assert_eq!(run.is_exact().stderr.matches("The step is stopped now").count(), 150);
     }
 );
+
+// One task ends while the other fills the job, a little later in each round. Slurm then loses slurmstepd in a
+// few runs of a hundred, also with no plugin, and srun hangs.
+scene!(
+    a_task_ends_in_the_moment_of_a_kill,
+    from = "26.05",
+    seconds = 3600,
+    r#"reconfigure SlurmdParameters=config_overrides,contain_spank; trace_invokers
+     losses() { grep -c 'Killed process .* (slurmstepd)' /scene/kmsg; }
+     for ms in {000..198..2}; do for way in no_plugin plugin; do
+         $way; before=$(losses); : >ended
+         { srun -n2 --mem=60 sh -c '[ $SLURM_PROCID = 1 ] && exec hog 400; exec sleep 0.'$ms; echo >ended; } &>/dev/null &
+         await eval '[[ -s ended ]] || (($(losses) > before))'; idle; wait
+         echo $way lost $(($(losses) - before)) | tee /dev/console
+     done; done"#,
+    |run| {
+        let [without, with] = ["no_plugin", "plugin"].map(|way| {
+            assert_eq!(run.stdout.lines().filter(|line| line.starts_with(way)).count(), 100);
+            run.stdout.lines().filter(|line| *line == format!("{way} lost 1")).count()
+        });
+        eprintln!("\n  slurmstepd lost in 100 runs: {without} with no plugin, {with} with it");
+        // Three standard deviations of the difference between two such counts.
+        assert!(with as f64 <= without as f64 + 3.0 * ((with + without) as f64).sqrt());
+        assert!(!run.invokers.iter().any(|invoker| invoker.starts_with("oom-")));
+        assert_eq!(run.records.iter().filter(|record| record["comm"] == "hog").count(), 100);
+    }
+);
