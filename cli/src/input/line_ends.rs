@@ -1,8 +1,12 @@
 //! Lines that end in a carriage return alone, as a terminal sends pasted text.
 
+use memchr::memchr;
 use std::io::{self, Read};
 
-/// Once a line feed has come, a carriage return is left as it is: it can be part of a process's name.
+/// The kernel's limit, with the bracket before the name.
+const NAME_BYTES: usize = 16;
+
+/// A carriage return ends a line until the first line feed, which an editor adds at the end of such a text.
 pub struct LineEnds<R> {
     text: R,
     has_line_feeds: bool,
@@ -17,11 +21,20 @@ impl<R> LineEnds<R> {
 impl<R: Read> Read for LineEnds<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.text.read(buffer)?;
-        let bytes = &mut buffer[..length];
-        self.has_line_feeds = self.has_line_feeds || bytes.contains(&b'\n');
         if !self.has_line_feeds {
-            bytes.iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+            let line_feed = memchr(b'\n', &buffer[..length]);
+            self.has_line_feeds = line_feed.is_some();
+            for at in 0..line_feed.map_or(length, |end| buffer[..end].trim_ascii_end().len()) {
+                if buffer[at] == b'\r' && !ends_inside_a_name(&buffer[..at]) {
+                    buffer[at] = b'\n';
+                }
+            }
         }
         Ok(length)
     }
+}
+
+/// A process's name can have any byte.
+fn ends_inside_a_name(text: &[u8]) -> bool {
+    text.iter().rev().take(NAME_BYTES).find(|byte| b"()\n".contains(byte)) == Some(&b'(')
 }

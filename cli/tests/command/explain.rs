@@ -165,11 +165,14 @@ fn a_carriage_return_ends_a_line_where_no_line_feed_does() {
         (std::fs::read_to_string(JOURNAL).unwrap(), run(&["explain", "--json", JOURNAL]).out);
     let log = log.replace('\n', "\r");
     assert_eq!(records_of(&log).out, expected);
+    assert_eq!(records_of(format!("{log}\n")).out, expected);
     let large = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&large, "Mar  1 09:00:00 node1 cron[1]: tick\r".repeat(200_000) + &log).unwrap();
     assert_eq!(run(&["explain", "--json", large.path().to_str().unwrap()]).out, expected);
     let in_a_name = records_of(KILL.replace("hog", "h\rg") + "\n");
     assert_eq!(in_a_name.column("pid"), json!([42]));
+    let in_a_later_line = records_of(format!("start\n{}\n", KILL.replace("hog", "h\rg")));
+    assert_eq!(in_a_name.column("comm"), in_a_later_line.column("comm"));
 }
 
 #[test]
