@@ -8,7 +8,7 @@ override JOB := $(value JOB)
 export JOB
 
 CELLS := 20.11-v1 22.05-v1 22.05-v2 24.11 26.05 26.05-contain
-SOAK := 26.05/harm:: 22.05-v1/harm:: 24.11/harm::races 26.05-contain/soak::
+SOAK := 26.05/harm:: 22.05-v1/harm:: 24.11/harm::races,harm::real_programs 26.05-contain/soak::
 GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring python3-venv
 # The fuzzer's runtime, which clippy builds, is C++.
 CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git chromium
@@ -17,7 +17,7 @@ SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows::
 # These fit into `make test`. The others take longer, and fast tests have their variations.
 EVERYDAY_SCENES := attribution:: classic:: commands:: faults:: monitor:: outputs:: package:: stop:: \
 	alerts::a_bad alerts::a_job_saves alerts::page_cache devices::a_job_hears \
-	retry::nothing_of_the_script lookup::the_note doctor::a_trial_job peak::who_hears real_jobs::address_space
+	retry::nothing_of_the_script programs::a_threaded lookup::the_note doctor::a_trial_job peak::who_hears real_jobs::address_space
 comma := ,
 
 .PHONY: build install uninstall deb rpm srpm source demo test lint matrix platforms soak recipes bench fuzz

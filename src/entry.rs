@@ -46,6 +46,20 @@ unsafe extern "C" fn slurm_spank_init(
     })
 }
 
+/// In `sbatch`, all options have been read by now.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn slurm_spank_init_post_opt(
+    handle: spank_t,
+    _: c_int,
+    _: *const *const c_char,
+) -> c_int {
+    // SAFETY: Slurm passed the handle to this hook.
+    if !unsafe { Spank::new(handle) }.is_remote() {
+        survive(options::after_all_options);
+    }
+    0
+}
+
 /// This runs in the task's own process, just before its exec.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn slurm_spank_task_init(
@@ -56,10 +70,7 @@ unsafe extern "C" fn slurm_spank_task_init(
     if options::asks_for_retry() {
         // SAFETY: Slurm passed the handle to this hook.
         let spank = unsafe { Spank::new(handle) };
-        survive(|| {
-            retried_job::send_own_output();
-            retried_job::correct_memory_per_gpu(&spank);
-        });
+        survive(|| retried_job::prepare_the_script(&spank));
     }
     0
 }

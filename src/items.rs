@@ -2,11 +2,12 @@
 
 use crate::options;
 use crate::slurm::Spank;
-use oomparse::Printable;
+use oomparse::{Printable, SlurmPath};
 use oomwatch::request::Request;
 use oomwatch::step::{EXTERN, Step};
 use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 pub const BATCH_STEP: u32 = 0xffff_fffb;
 const NO_VALUE: u32 = 0xffff_fffe;
@@ -33,8 +34,17 @@ pub fn step(spank: &Spank) -> Option<Step> {
         task_count: spank.local_task_count().unwrap_or(0),
         allocated_kb: allocated_mb.and_then(|mb| mb.checked_mul(1024)),
         stepd_pid: std::process::id(),
+        stepd_session: nix::unistd::getsid(None).ok().map(|it| it.as_raw().cast_unsigned()),
+        commands_folder: commands_folder(),
         container: None,
     })
+}
+
+/// `PREFIX/bin`, since slurmstepd is in `PREFIX/sbin`.
+fn commands_folder() -> Option<PathBuf> {
+    let folder = std::env::current_exe().ok()?.parent()?.with_file_name("bin");
+    // Our messages can carry no other path.
+    folder.to_str().is_some().then_some(folder)
 }
 
 /// Slurm 20.11 does not tell the node's name. Unless a site says otherwise, it is this.
@@ -43,10 +53,14 @@ fn short_hostname() -> Option<Vec<u8>> {
     name.split(|&byte| byte == b'.').next().map(Vec::from)
 }
 
-pub fn request(spank: &Spank, step: &Step, has_cgroup: bool) -> Request {
+pub fn request(spank: &Spank, step: &Step, cgroup: Option<&[u8]>) -> Request {
     let index = spank.array_task_id().filter(|&index| index < NO_VALUE);
     let request = Request::new(step, spank.array_job_id().zip(index), &variables(spank));
+    // Within one allocation, only a name such as `step_0+1` shows that a step has components.
+    let name = cgroup.and_then(|it| SlurmPath::parse(it)?.step);
+    let is_heterogeneous = request.component.is_some() || name.is_some_and(|it| it.contains('+'));
     Request {
+        is_heterogeneous,
         options: options::given(),
         groups: if step.is_batch() || options::asks_for_retry() {
             spank.job_gid().into_iter().chain(spank.supplementary_groups()).collect()
@@ -54,14 +68,14 @@ pub fn request(spank: &Spank, step: &Step, has_cgroup: bool) -> Request {
             Vec::new()
         },
         is_first_node: spank.node_index().is_none_or(|index| index == 0),
-        has_cgroup,
+        has_cgroup: cgroup.is_some(),
         has_other_nodes: step.is_srun()
-            && (request.component.is_some() || spank.node_count().is_some_and(|count| count > 1)),
+            && (is_heterogeneous || spank.node_count().is_some_and(|count| count > 1)),
         ..request
     }
 }
 
-fn variables(spank: &Spank) -> impl Fn(&str) -> Option<String> {
+pub fn variables(spank: &Spank) -> impl Fn(&str) -> Option<String> {
     |name| spank.job_variable(&CString::new(name).ok()?)
 }
 

@@ -1,18 +1,24 @@
 //! The options of `srun`, `sbatch` and `salloc`. Slurm calls back there, and again in slurmstepd.
 
+use crate::slurm::submission::Submission;
 use crate::slurm::{self, Spank, Value, log};
 use oomparse::Printable;
 use oomwatch::lock::try_lock;
 use oomwatch::options::{self, Action, Options, Warning};
-use oomwatch::request::{NO_SCRIPT_VARIABLE, PeakScope};
+use oomwatch::request::{NO_SCRIPT_VARIABLE, PeakScope, REQUEUE_VARIABLE};
 use oomwatch::threads::survive;
 use std::ffi::{CStr, OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-static OPTIONS: Mutex<Options> =
-    Mutex::new(Options { warning: None, action: None, retries: 0, peak: None });
+static OPTIONS: Mutex<Options> = Mutex::new(Options {
+    warning: None,
+    action: None,
+    retries: 0,
+    retries_always: false,
+    peak: None,
+});
 static ASKS_FOR_RETRY: AtomicBool = AtomicBool::new(false);
 
 /// There `--export` drops a plugin's options, but never a variable that starts with `SLURM_`.
@@ -49,10 +55,10 @@ const DEFINITIONS: [Definition; 4] = [
     },
     Definition {
         name: c"oom-retry",
-        value: Value::Optional(c"[N]"),
-        usage: c"For sbatch: after a kill for memory, run again with more, up to N times. N is optional, and 2 by default",
+        value: Value::Optional(c"[N][:always]"),
+        usage: c"For sbatch: after a kill for memory, run again with more, up to N times (2 by default). With always, also if the script may have continued after the kill",
         variable: c"SLURM_OOM_DETECT_RETRY",
-        set: |options, value| options::retries(value).map(|it| options.retries = it).ok_or(options::RETRY_FORM),
+        set: |options, value| options::retries(value).map(|it| (options.retries, options.retries_always) = it).ok_or(options::RETRY_FORM),
         on_submission: prepare_a_retry,
     },
     Definition {
@@ -147,10 +153,20 @@ fn prepare_a_retry(options: Options) {
         set_variable(NO_SCRIPT_VARIABLE.as_ref(), "1".as_ref());
     } else if is_run_by("sbatch") {
         // These would be those of the job that submits it. A retry must know the job's own.
-        for inherited in ["SLURM_OPEN_MODE", NO_SCRIPT_VARIABLE] {
+        for inherited in ["SLURM_OPEN_MODE", NO_SCRIPT_VARIABLE, REQUEUE_VARIABLE] {
             // SAFETY: sbatch has one thread while it reads its options.
             unsafe { std::env::remove_var(inherited) };
         }
+    }
+}
+
+/// Passes on whether the job may be requeued. Otherwise each job would have to ask the controller at its start.
+pub fn after_all_options() {
+    let Some(submission) = asks_for_retry().then(Submission::find).flatten() else { return };
+    match submission.get(c"requeue").as_deref() {
+        Some("requeue") => set_variable(REQUEUE_VARIABLE.as_ref(), "1".as_ref()),
+        Some("no-requeue") => set_variable(REQUEUE_VARIABLE.as_ref(), "0".as_ref()),
+        _ => {}
     }
 }
 

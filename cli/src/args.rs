@@ -4,7 +4,7 @@ use crate::filter::Filter;
 use crate::terminal::shown;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand, ValueEnum};
-use oomslurm::{JobId, JobSelection, split_list};
+use oomslurm::{JobSelection, split_list};
 use std::path::{Path, PathBuf};
 
 /// Explains the kills of Linux's OOM killer, in Slurm jobs and elsewhere
@@ -121,12 +121,13 @@ Examples:
 }
 
 /// Under this name, clap takes a list as the value of one argument.
-type JobIds = Vec<JobId>;
+type JobIds = Vec<JobSelection>;
 
 /// A step stands for its job.
 fn parse_job_ids(text: &str) -> Result<JobIds, &'static str> {
-    let ids = split_list(text).map(|id| JobSelection::parse(id).map(|it| it.job));
-    ids.collect::<Option<_>>()
+    split_list(text)
+        .map(JobSelection::parse)
+        .collect::<Option<_>>()
         .ok_or("give a job's id as Slurm prints it, such as 4711, 10_2, 10_[1-4] or 12+1")
 }
 
@@ -135,7 +136,7 @@ pub struct Job {
     /// Print one JSON object per job
     #[arg(long)]
     pub json: bool,
-    /// As Slurm prints them: 4711, 10_2 or 10_[1-4]. An array's own id stands for all of its elements
+    /// As Slurm prints them: 4711, 10_2, 10_[1-4] or '4711;CLUSTER'. An array's own id stands for all of its elements
     /// [default: your jobs of the last 7 days that ran out of memory]
     #[arg(value_name = "ID", value_parser = parse_job_ids)]
     pub ids: Vec<JobIds>,

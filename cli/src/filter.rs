@@ -91,12 +91,12 @@ impl Job {
     fn matches(&self, subject: &Subject) -> Option<bool> {
         let (is_job, step) = match self {
             Self::Sluid(sluid, step) => (subject.sluid?.eq_ignore_ascii_case(sluid), step),
-            Self::Id(JobSelection { job: JobId::Plain(number), step }) => (
+            Self::Id(JobSelection { job: JobId::Plain(number), step, .. }) => (
                 subject.job? == *number
                     || subject.element.is_some_and(|(array, _)| array == *number),
                 step,
             ),
-            Self::Id(JobSelection { job, step }) => {
+            Self::Id(JobSelection { job, step, .. }) => {
                 let (array, index) = subject.element?;
                 (job.array() == Some(array) && job.includes(&JobId::Element { array, index }), step)
             }

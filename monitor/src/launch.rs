@@ -7,7 +7,7 @@ use nix::sys::signal::{SigSet, Signal};
 use oomparse::SlurmPath;
 use oomparse::cgroup::{Version, memberships};
 use oomwatch::cgroups::{Hierarchy, ancestors};
-use oomwatch::protocol::{Channel, VERSION};
+use oomwatch::protocol::{Channel, ToHook, VERSION};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -19,7 +19,9 @@ pub fn run(channel: &Channel, program: &OsStr, role: &str, label: &[OsString]) -
     close_inherited_descriptors(channel.as_fd().as_raw_fd())?;
     // Every signal was blocked for the start. A file past its size limit must fail, and not kill.
     SigSet::from(Signal::SIGXFSZ).thread_set_mask()?;
-    Command::new(program).args([role, VERSION]).args(label).spawn().map(drop)
+    let second_stage = Command::new(program).args([role, VERSION]).args(label).spawn()?;
+    let _ = channel.send(&ToHook::Launched { pid: second_stage.id() }, &[]);
+    Ok(())
 }
 
 fn leave_the_jobs_cgroups() -> io::Result<()> {

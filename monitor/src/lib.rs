@@ -12,7 +12,7 @@ mod notifier;
 mod outbox;
 mod peak_report;
 mod prefix;
-mod retry_notice;
+pub mod retry;
 pub mod sampler;
 mod sampling;
 pub mod serve;

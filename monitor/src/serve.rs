@@ -5,7 +5,7 @@ use crate::helper;
 use crate::outbox::{Outbox, Urgency};
 use crate::peak_report::PeakReport;
 use crate::prefix::Prefix;
-use crate::retry_notice::{self, Notice};
+use crate::retry;
 use crate::sampling::Sampling;
 use crate::site::SiteReader;
 use crate::stop::Stop;
@@ -13,6 +13,7 @@ use crate::sync::SyncRequest;
 use crate::wakeups::Wakeups;
 use nix::poll::PollFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use oomreport::Line;
 use oomwatch::checkpoint::{Checkpoint, CheckpointFile};
 use oomwatch::config::Config;
 use oomwatch::context::{Context, Event};
@@ -68,7 +69,7 @@ struct Monitor<'a> {
     slurm_version: u32,
     context: Context,
     site_reader: SiteReader,
-    retry_notice: Worker<Option<Notice>>,
+    retry_notice: Worker<Option<Line>>,
 
     wakeups: Wakeups,
     scanner: Scanner,
@@ -229,7 +230,7 @@ impl<'a> Monitor<'a> {
         match &event {
             Event::Request(_) => {
                 self.site_reader.start(context);
-                retry_notice::start(&mut self.retry_notice, context, self.outbox.target());
+                retry::notice::start(&mut self.retry_notice, context);
                 self.outbox.add(context.options_without_effect(self.config.sample.is_some()));
             }
             Event::Cgroups { hierarchy, step, .. } => {
@@ -255,6 +256,7 @@ impl<'a> Monitor<'a> {
                 self.sampling.iter_mut().for_each(|sampling| sampling.sampler.note_task());
             }
             Event::TaskEnded { .. } => self.last_task_event = Some(Instant::now()),
+            Event::Restarts(_) => {}
         }
         self.scanner.learn(event, &self.context);
     }
@@ -337,9 +339,9 @@ impl<'a> Monitor<'a> {
         if self.sinks.handoff.awaits_judgement()
             && (is_ending || (self.scanner.is_caught_up() && !awaits_the_stop))
         {
-            self.sinks
-                .handoff
-                .judge(self.stop.as_ref().is_some_and(Stop::was_in_time), &self.context);
+            let was_in_time =
+                self.stop.as_ref().is_some_and(|it| it.was_in_time(&self.scanner, &self.context));
+            self.sinks.handoff.judge(was_in_time, &self.context);
             self.save_checkpoint();
         }
         self.sinks.send(&self.context);
@@ -361,10 +363,7 @@ impl<'a> Monitor<'a> {
     /// The lines that follow no scan.
     fn collect_lines(&mut self, is_ending: bool) {
         let now = Instant::now();
-        if let Some(Notice { restarts, line }) = self.retry_notice.take_result().flatten() {
-            self.context.request.restarts = Some(restarts);
-            self.outbox.add(line);
-        }
+        self.outbox.add(self.retry_notice.take_result().flatten());
         if let Some(devices) = &mut self.devices {
             self.outbox.add(devices.advance());
             if is_ending && devices.last_chance().is_some_and(|last| last <= now) {
@@ -374,9 +373,7 @@ impl<'a> Monitor<'a> {
         if is_ending || self.sinks.narration.summary_due().is_some_and(|due| due <= now) {
             self.outbox.add(self.sinks.narration.sum_up());
         }
-        if let Some(sampling) =
-            self.sampling.as_mut().filter(|_| is_ending && !self.retry_notice.is_busy())
-        {
+        if let Some(sampling) = self.sampling.as_mut().filter(|_| is_ending) {
             let has_succeeded = self.shutdown != Shutdown::Orphaned
                 && !self.context.has_a_failed_task
                 && !self.sinks.has_victims();

@@ -37,6 +37,6 @@ pub use memory::Memory;
 pub use narrator::Narrator;
 pub use peak::{Doubt, Peak, PeakRecord};
 pub use record::{Cause, Record, Role, Source};
-pub use retry::Outcome;
+pub use retry::{Outcome, kept_output};
 pub use size::Size;
 pub use tally::Tally;

@@ -1,10 +1,9 @@
 //! What a job hears while nothing has been killed. A victim stands for a kill at this moment.
 
 use crate::cause::{holder, on_node};
-use crate::line::{joined, mask_mem_options};
+use crate::line::joined;
 use crate::size::exact;
 use crate::{Line, Size, Victim, advice};
-use oomparse::Printable;
 
 impl Line {
     /// The job holds the share of its limit at which its user asked for a warning, and maybe a signal.
@@ -22,18 +21,6 @@ impl Line {
             held_kb.saturating_mul(100) / limit_kb,
             exact(limit_kb),
             signal.unwrap_or_default()
-        ))
-    }
-
-    /// A retry has started this run, which counts from 1. The file has the output of the one before.
-    pub fn runs_again(run: u32, allocated_kb: Option<u64>, file: &[u8]) -> Self {
-        let size = allocated_kb.map(|kb| format!(", now with {} on this node", exact(kb)));
-        Self::note(format!(
-            "This is run {run}. Run {} needed more memory, so --oom-retry started the job again{}. \
-             The earlier output is in {}.",
-            run.saturating_sub(1),
-            size.unwrap_or_default(),
-            mask_mem_options(&Printable::new(file).to_string())
         ))
     }
 

@@ -1,6 +1,10 @@
 //! What came of `--oom-retry`: a word for the note, and a sentence for the user.
 
+use crate::line::mask_mem_options;
+use crate::size::exact;
 use crate::{Line, MemoryOption, Size};
+use oomparse::Printable;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -15,6 +19,8 @@ pub enum Outcome {
     AtTheLimit,
     NotRequeueable,
     Ended,
+    /// The step could wait no longer, and the job has ended by itself.
+    TooLate,
     /// Only stored notes have it.
     MayBeCancelled,
     OutputAtRisk,
@@ -22,14 +28,15 @@ pub enum Outcome {
     Failed,
 }
 
-const REASONS: [(Outcome, &str, &str); 13] = [
+const REASONS: [(Outcome, &str, &str); 14] = [
     (Outcome::OldSize, "old_size", "Slurm did not answer, so it may have its old size"),
     (Outcome::LastTry, "last_try", "that was its last try"),
     (
         Outcome::WentOn,
         "went_on",
-        "its script may have gone on after the kill, and so a new run could skip unfinished work. \
-         Check its files before you submit it again",
+        "its script may have continued after the OOM kill, so a new run could skip unfinished work. \
+         Check its files before you submit it again. \
+         If the script is safe to run again from any point, use --oom-retry=always",
     ),
     (Outcome::WouldNotHelp, "would_not_help", "more memory would not help"),
     (Outcome::NoSize, "no_size", "it is not known whether more memory would help, or how much"),
@@ -41,6 +48,11 @@ const REASONS: [(Outcome, &str, &str); 13] = [
         "the job cannot be requeued. Submit it with --requeue",
     ),
     (Outcome::Ended, "ended", "it was cancelled, or Slurm ended it"),
+    (
+        Outcome::TooLate,
+        "too_late",
+        "the node or Slurm was too slow, and the job had ended before it could be requeued",
+    ),
     (Outcome::MayBeCancelled, "may_be_cancelled", "it may have been cancelled"),
     (
         Outcome::OutputAtRisk,
@@ -89,6 +101,13 @@ impl Outcome {
     }
 }
 
+/// Where a retry keeps the output file of a run, which counts from 1.
+pub fn kept_output(file: &Path, job: u32, run: u32) -> PathBuf {
+    let mut name = file.as_os_str().to_owned();
+    name.push(format!(".job{job}.run{run}"));
+    name.into()
+}
+
 fn no_retry(reason: &str) -> String {
     format!("--oom-retry will not run this job again: {reason}.")
 }
@@ -105,6 +124,31 @@ impl MemoryOption {
 }
 
 impl Line {
+    /// Starts the first line of a later run. The run's number follows.
+    pub const RUN_START: &str = "This is run ";
+
+    /// For a run after the first. `kept` is the file in which a retry has kept the output of the one before.
+    pub fn runs_again(run: u32, allocated_kb: Option<u64>, kept: Option<&[u8]>) -> [Self; 2] {
+        let before = run.saturating_sub(1);
+        let size = allocated_kb.map(|kb| format!(", now with {} on this node", exact(kb)));
+        let size = size.unwrap_or_default();
+        let reason = match kept.map(|it| mask_mem_options(&Printable::new(it).to_string())) {
+            Some(file) => format!(
+                "Run {before} needed more memory, so --oom-retry started the job again{size}. \
+                 The earlier output is in {file}."
+            ),
+            None => format!(
+                "The job was requeued, by --oom-retry or for another reason, and started again{size}."
+            ),
+        };
+        [
+            Self::note(format!("{}{run}. {reason}", Self::RUN_START)),
+            Self::note(format!(
+                "Files that run {before} was writing may be incomplete. The script must not take them for finished results."
+            )),
+        ]
+    }
+
     /// The job has asked for a retry, and cannot get one.
     pub fn no_retry(reason: &str) -> Self {
         Self::note(no_retry(reason))

@@ -3,7 +3,7 @@
 use crate::note::Note;
 use crate::output::Output;
 use crate::table::{Row, Table, tres};
-use crate::{Client, HostList, JobId};
+use crate::{Client, HostList, JobId, State};
 use std::collections::HashMap;
 
 /// None of these is the user's text.
@@ -25,13 +25,11 @@ const STATES: [&str; 13] = [
 const NAMES: [&str; 3] = ["JobName", "User", "WorkDir"];
 /// They are new in Slurm 24.05.
 const FILES: [&str; 2] = ["StdOut", "StdErr"];
-const OUT_OF_MEMORY: &str = "OUT_OF_MEMORY";
 
 /// A job that was requeued has several.
 #[derive(Clone, Debug, Default)]
 pub struct Run {
-    /// Its first word, such as `CANCELLED`.
-    pub state: String,
+    pub state: State,
     pub uid: Option<u32>,
     /// In seconds since 1970.
     pub start: Option<i64>,
@@ -49,7 +47,7 @@ pub struct Run {
 pub struct StepRun {
     /// Such as `12.batch`.
     pub id: String,
-    pub state: String,
+    pub state: State,
     pub signal: Option<u8>,
     pub has_several_tasks_on_a_node: bool,
 }
@@ -61,9 +59,9 @@ impl Run {
 
     /// The steps in which Slurm saw a kill, or else the job if it saw one there.
     pub fn out_of_memory(&self) -> Vec<String> {
-        let steps = self.steps.iter().filter(|step| step.state == OUT_OF_MEMORY);
+        let steps = self.steps.iter().filter(|step| step.state == State::OutOfMemory);
         let steps: Vec<_> = steps.map(|step| step.id.clone()).collect();
-        if steps.is_empty() && self.state == OUT_OF_MEMORY {
+        if steps.is_empty() && self.state == State::OutOfMemory {
             vec![self.output.id.to_string()]
         } else {
             steps
@@ -129,14 +127,10 @@ fn ask(
     Ok(by_job(runs))
 }
 
-fn state(row: &Row<'_>) -> String {
-    row.text("State").split(' ').next().unwrap_or_default().into()
-}
-
 fn read_run(row: &Row<'_>) -> Option<Run> {
     let (raw_id, node_count) = (row.parse("JobIDRaw")?, row.parse("NNodes"));
     Some(Run {
-        state: state(row),
+        state: State::parse(&row.text("State")),
         uid: row.parse("UID"),
         start: row.parse("Start"),
         end: row.parse("End"),
@@ -164,7 +158,7 @@ fn read_run(row: &Row<'_>) -> Option<Run> {
 fn read_step(row: &Row<'_>) -> StepRun {
     StepRun {
         id: row.text("JobID"),
-        state: state(row),
+        state: State::parse(&row.text("State")),
         signal: row.text("ExitCode").split_once(':').and_then(|(_, signal)| signal.parse().ok()),
         has_several_tasks_on_a_node: row.bytes("NTasks") != row.bytes("NNodes"),
     }
@@ -179,7 +173,7 @@ fn by_job(runs: Vec<Run>) -> Vec<Vec<Run>> {
         // Slurm uses ids again, so an old run of someone else's job is dropped.
         earlier.retain(|old| old.uid == run.uid && old.output.folder == run.output.folder);
         // A change of size ends one row and begins another, in the same run.
-        if let Some(before) = earlier.pop_if(|it| it.state == "RESIZING") {
+        if let Some(before) = earlier.pop_if(|it| it.state == State::Resizing) {
             run.start = before.start;
             run.steps.splice(..0, before.steps);
         }

@@ -21,51 +21,83 @@ fn number(value: &str) -> Option<u64> {
     if is_unlimited { Some(0) } else { value.parse().ok() }
 }
 
-/// Of the node or partition that `is_ours`. A `DEFAULT` line counts for the lines after it.
-fn settings(lines: &[String], is_ours: impl Fn(&str) -> bool) -> Settings {
-    let (mut defaults, mut own) = (Settings::new(), Settings::new());
-    for line in lines {
+/// Each line's first word and its settings. A `DEFAULT` line counts for the lines after it.
+fn entries(lines: &[String]) -> impl Iterator<Item = (&str, Settings)> {
+    let mut defaults = Settings::new();
+    lines.iter().filter_map(move |line| {
         let mut words = line.split_whitespace();
         let name = words.next().unwrap_or_default().trim_matches('"');
         let pairs = words.filter_map(|word| word.split_once('='));
-        let numbers = pairs.filter_map(|(key, value)| {
+        let mut own = defaults.clone();
+        own.extend(pairs.filter_map(|(key, value)| {
             Some((key.to_lowercase(), number(value.trim_matches('"'))?))
-        });
+        }));
         if name.eq_ignore_ascii_case("default") {
-            defaults.extend(numbers);
-        } else if is_ours(name) {
-            own = defaults.clone();
-            own.extend(numbers);
+            defaults = own;
+            return None;
+        }
+        Some((name, own))
+    })
+}
+
+fn get(settings: &Settings, key: &str) -> Option<u64> {
+    settings.get(key).copied().filter(|&it| it > 0)
+}
+
+/// What a node has for jobs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NodeSize {
+    pub mb: Option<u64>,
+    pub cpus: Option<u64>,
+}
+
+impl NodeSize {
+    /// `None` for a node that slurm.conf does not have, such as a dynamic one.
+    pub fn of_each(conf: &Conf, names: &[String]) -> Vec<Option<Self>> {
+        let kinds = entries(conf.all("NodeName"))
+            .filter_map(|(list, node)| Some((HostList::parse(list)?, Self::new(&node))));
+        let kinds = Vec::from_iter(kinds);
+        let size = |name: &String| kinds.iter().rfind(|(list, _)| list.contains(name));
+        names.iter().map(|name| size(name).map(|&(_, size)| size)).collect()
+    }
+
+    fn new(node: &Settings) -> Self {
+        let kept_mb = get(node, "memspeclimit").unwrap_or(0);
+        let [cores, threads] =
+            ["corespersocket", "threadspercore"].map(|key| get(node, key).unwrap_or(1));
+        let by_layout =
+            get(node, "sockets").map(|it| it.saturating_mul(cores).saturating_mul(threads));
+        let kept_cpus = get(node, "corespeccount").unwrap_or(0).saturating_mul(threads);
+        Self {
+            mb: get(node, "realmemory").map(|mb| mb.saturating_sub(kept_mb)),
+            cpus: get(node, "cpus").or(by_layout).map(|cpus| cpus.saturating_sub(kept_cpus)),
         }
     }
-    own
+}
+
+/// `MaxMemPerNode` and `MaxMemPerCPU`. A partition's own limit replaces the cluster's, of either kind.
+pub(crate) fn memory_limits(conf: &Conf, of_partition: [Option<u64>; 2]) -> [Option<u64>; 2] {
+    let of_cluster = |key| conf.get(key).and_then(number).filter(|&it| it > 0);
+    match of_partition {
+        [None, None] => ["MaxMemPerNode", "MaxMemPerCPU"].map(of_cluster),
+        own => own,
+    }
 }
 
 impl Allowance {
     pub fn new(conf: &Conf, node_name: &str, partition_name: Option<&str>) -> Self {
-        let node = &settings(conf.all("NodeName"), |list| {
-            HostList::parse(list).is_some_and(|it| it.contains(node_name))
-        });
-        let partition = &settings(conf.all("PartitionName"), |name| Some(name) == partition_name);
-        let get = |settings: &Settings, key: &str| settings.get(key).copied().filter(|&it| it > 0);
-        let of_cluster = |key| conf.get(key).and_then(number).filter(|&it| it > 0);
-        // A partition's limit replaces the cluster's, of either kind.
-        let (per_node, per_cpu) =
-            match (get(partition, "maxmempernode"), get(partition, "maxmempercpu")) {
-                (None, None) => (of_cluster("MaxMemPerNode"), of_cluster("MaxMemPerCPU")),
-                own => own,
-            };
-        let kept = get(node, "memspeclimit").unwrap_or(0);
-        let real = get(node, "realmemory").map(|mb| mb.saturating_sub(kept));
-        let layout = ["corespersocket", "threadspercore"].map(|key| get(node, key).unwrap_or(1));
-        let threads = get(node, "sockets")
-            .map(|sockets| layout.iter().fold(sockets, |all, &it| all.saturating_mul(it)));
-        let cpus = [get(node, "cpus").or(threads), get(partition, "maxcpuspernode")];
+        let node = NodeSize::of_each(conf, &[node_name.into()])[0].unwrap_or_default();
+        let own =
+            entries(conf.all("PartitionName")).filter(|&(name, _)| Some(name) == partition_name);
+        let partition = &own.last().unwrap_or_default().1;
+        let [per_node, per_cpu] =
+            memory_limits(conf, ["maxmempernode", "maxmempercpu"].map(|key| get(partition, key)));
+        let cpus = [node.cpus, get(partition, "maxcpuspernode")];
         let by_cpus =
             per_cpu.zip(cpus.into_iter().flatten().min()).map(|(mb, cpus)| mb.saturating_mul(cpus));
         let kb = |mb: u64| mb.saturating_mul(1024);
         Allowance {
-            per_node_kb: [per_node, real, by_cpus].into_iter().flatten().min().map(kb),
+            per_node_kb: [per_node, node.mb, by_cpus].into_iter().flatten().min().map(kb),
             per_cpu_kb: per_cpu.map(kb),
         }
     }

@@ -3,6 +3,7 @@
 use crate::command;
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
+use nix::unistd::{Gid, Uid, geteuid, setgroups, setresgid, setresuid};
 use oomparse::Printable;
 use std::ffi::OsString;
 use std::fmt;
@@ -11,6 +12,11 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
+
+/// All that a command needs of slurmd's environment, which can also hold secrets.
+const INHERITED: [&str; 4] =
+    ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET", "LD_LIBRARY_PATH"];
+const NO_GROUP: u32 = 65_534;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct User {
@@ -25,6 +31,13 @@ pub struct Error {
     pub message: String,
     /// It was cut off, and so may have had its effect. A command that the rate limit refuses ends like that.
     pub is_timeout: bool,
+}
+
+impl Error {
+    /// Whether an update has failed because the job has ended or started.
+    pub fn is_about_the_jobs_state(&self) -> bool {
+        ["already finished", "no longer pending"].iter().any(|words| self.message.contains(words))
+    }
 }
 
 impl From<Error> for String {
@@ -43,6 +56,10 @@ pub trait Client {
         arguments: &[&str],
     ) -> Result<Vec<u8>, Error>;
 
+    fn is_root(&self) -> bool {
+        geteuid().is_root()
+    }
+
     fn run(&self, program: &str, arguments: &[&str]) -> Result<Vec<u8>, String> {
         Ok(self.run_as(None, program, arguments)?)
     }
@@ -57,19 +74,28 @@ pub trait Client {
 pub struct Programs {
     search_path: OsString,
     limit: Duration,
+    is_for_a_daemon: bool,
+    cluster: Option<String>,
 }
 
 impl Programs {
     /// Each command may take as long as `limit`.
     pub fn on_the_path(limit: Duration) -> Self {
-        Self { search_path: std::env::var_os("PATH").unwrap_or_default(), limit }
+        let search_path = std::env::var_os("PATH").unwrap_or_default();
+        Self { search_path, limit, is_for_a_daemon: false, cluster: None }
+    }
+
+    /// Makes all commands ask that cluster. Of themselves, only some obey `SLURM_CLUSTERS`.
+    pub fn on_cluster(self, cluster: Option<String>) -> Self {
+        Self { cluster, ..self }
     }
 
     /// For a process that Slurm has started, and so has no `PATH`.
     pub fn in_folder(folder: Option<&Path>, limit: Duration) -> Self {
         let folders =
             folder.into_iter().chain(["/usr/local/bin", "/usr/bin", "/bin"].map(Path::new));
-        Self { search_path: std::env::join_paths(folders).unwrap_or_default(), limit }
+        let search_path = std::env::join_paths(folders).unwrap_or_default();
+        Self { search_path, limit, is_for_a_daemon: true, cluster: None }
     }
 
     pub fn has(&self, program: &str) -> bool {
@@ -85,6 +111,11 @@ impl Client for Programs {
         arguments: &[&str],
     ) -> Result<Vec<u8>, Error> {
         let mut command = Command::new(program);
+        if self.is_for_a_daemon {
+            let inherited = |name| Some((name, std::env::var_os(name)?));
+            command.env_clear().envs(INHERITED.into_iter().filter_map(inherited));
+        }
+        command.args(self.cluster.iter().map(|name| format!("--clusters={name}")));
         command.args(arguments).env("PATH", &self.search_path);
         // Times come as seconds since 1970, and an array's indexes uncut.
         command.env("SLURM_TIME_FORMAT", "%s").env("SLURM_BITSTR_LEN", "0");
@@ -94,10 +125,7 @@ impl Client for Programs {
                 command.env_remove(name);
             }
         }
-        if let Some(User { uid, gid }) = user {
-            command.uid(uid).gid(gid);
-        }
-        end_with_us(&mut command);
+        prepare_the_process(&mut command, user);
         let finished = command::run(&mut command, self.limit).map_err(|error| Error {
             message: format!("{program}: {error}"),
             is_timeout: error.kind() == ErrorKind::TimedOut,
@@ -105,7 +133,10 @@ impl Client for Programs {
         if finished.status.success() {
             return Ok(finished.stdout);
         }
-        let last_line = finished.stderr.trim_ascii().rsplit(|&byte| byte == b'\n').next();
+        // scontrol prints some of its errors on stdout.
+        let complaint =
+            if finished.stderr.is_empty() { &finished.stdout } else { &finished.stderr };
+        let last_line = complaint.trim_ascii().rsplit(|&byte| byte == b'\n').next();
         let cause = last_line
             .filter(|line| !line.is_empty())
             .map_or(finished.status.to_string(), |line| Printable::new(line).to_string());
@@ -113,11 +144,25 @@ impl Client for Programs {
     }
 }
 
-/// A command keeps trying while the controller is away. One that outlived us could hit the job's next run.
 #[allow(unsafe_code)]
-fn end_with_us(command: &mut Command) {
-    // SAFETY: this is one system call, which is safe between fork and exec.
-    unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
+fn prepare_the_process(command: &mut Command, user: Option<User>) {
+    let prepare = move || {
+        user.filter(|it| it.uid != geteuid().as_raw()).map_or(Ok(()), become_untraceably)?;
+        // A command keeps trying while the controller is away. One that outlived us could hit the job's next run.
+        Ok(set_pdeathsig(Signal::SIGKILL)?)
+    };
+    // SAFETY: these are plain system calls, which are safe between fork and exec.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// The command runs outside the job's limits, so its user must not be able to take it over. Slurm looks at the
+/// effective ids. With another real group, the kernel lets only root trace the process or read its memory.
+fn become_untraceably(User { uid, gid }: User) -> nix::Result<()> {
+    let other = Gid::from_raw(if gid == NO_GROUP { NO_GROUP - 1 } else { NO_GROUP });
+    let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
+    setgroups(&[])?;
+    setresgid(other, gid, gid)?;
+    setresuid(uid, uid, uid)
 }
 
 /// Such as 24.11.

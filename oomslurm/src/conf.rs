@@ -55,9 +55,14 @@ impl Conf {
 
     /// What the controller runs with, cgroup.conf included.
     pub fn of_controller(slurm: &dyn Client) -> Result<Self, String> {
+        Ok(Self::parse(&slurm.text("scontrol", &["show", "config"])?))
+    }
+
+    /// From lines without comments or includes.
+    pub fn parse(text: &str) -> Self {
         let mut conf = Self::default();
-        slurm.text("scontrol", &["show", "config"])?.lines().for_each(|line| conf.add_line(line));
-        Ok(conf)
+        text.lines().for_each(|line| conf.add_line(line));
+        conf
     }
 
     fn add(&mut self, path: &Path, depth: u32) -> Result<(), String> {

@@ -85,14 +85,16 @@ impl fmt::Display for JobId {
 pub struct JobSelection {
     pub job: JobId,
     pub step: Option<String>,
+    pub cluster: Option<String>,
 }
 
 impl JobSelection {
     pub fn parse(text: &str) -> Option<Self> {
         // sbatch --parsable puts the cluster after a semicolon.
-        let text = text.trim().split(';').next()?;
+        let (text, cluster) = text.trim().split_once(';').unwrap_or((text.trim(), ""));
+        let cluster = (!cluster.is_empty()).then(|| cluster.into());
         let (job, step) =
             text.split_once('.').map_or((text, None), |(job, step)| (job, Some(step.into())));
-        Some(Self { job: JobId::parse(job)?, step })
+        Some(Self { job: JobId::parse(job)?, step, cluster })
     }
 }

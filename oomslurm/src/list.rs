@@ -32,6 +32,10 @@ impl Range {
         (!numbers.is_empty() && step > 0).then_some(Self { numbers, step, width: first.len() })
     }
 
+    fn count(&self) -> u64 {
+        (self.numbers.end() - self.numbers.start()) / self.step + 1
+    }
+
     fn contains(&self, number: u64) -> bool {
         self.numbers.contains(&number) && (number - self.numbers.start()).is_multiple_of(self.step)
     }
@@ -47,7 +51,17 @@ impl Ranges {
     }
 
     pub fn count(&self) -> u64 {
-        self.0.iter().map(|it| (it.numbers.end() - it.numbers.start()) / it.step + 1).sum()
+        self.0.iter().map(Range::count).sum()
+    }
+
+    fn digits_at(&self, mut index: u64) -> String {
+        for range @ Range { numbers, step, width } in &self.0 {
+            match index.checked_sub(range.count()) {
+                Some(rest) => index = rest,
+                None => return format!("{:0width$}", numbers.start() + index * step),
+            }
+        }
+        String::new()
     }
 
     fn has_digits(&self, digits: &str) -> bool {
@@ -76,6 +90,19 @@ impl Pattern {
             parts.push((before.into(), Ranges::parse(ranges)?));
         }
         (!text.contains(']')).then(|| Self { parts, end: text.into() })
+    }
+
+    fn names(self) -> impl Iterator<Item = String> {
+        let Self { parts, end } = self;
+        let count = parts.iter().fold(1, |all: u64, (_, it)| all.saturating_mul(it.count()));
+        (0..count).map(move |mut index| {
+            // The last brackets count fastest.
+            parts.iter().rev().fold(end.clone(), |name, (before, ranges)| {
+                let digits = ranges.digits_at(index % ranges.count());
+                index /= ranges.count();
+                format!("{before}{digits}{name}")
+            })
+        })
     }
 
     fn matches_from(&self, part: usize, name: &str) -> bool {
@@ -111,17 +138,24 @@ impl HostList {
 
     /// The first name in a list.
     pub fn first(list: &str) -> Option<String> {
-        let Pattern { parts, end } = Pattern::parse(split_list(list).next()?)?;
-        let first = |(before, Ranges(ranges)): &(String, Ranges)| {
-            Some(format!("{before}{:01$}", ranges.first()?.numbers.start(), ranges.first()?.width))
-        };
-        Some(parts.iter().map(first).collect::<Option<String>>()? + &end)
+        Self::names(list).next()
+    }
+
+    /// Each name in a list, in order.
+    pub fn names(list: &str) -> impl Iterator<Item = String> {
+        split_list(list).map_while(Pattern::parse).flat_map(Pattern::names)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_list_is_expanded_in_order() {
+        let names = Vec::from_iter(HostList::names("a,r[1-2]n[09-10,3]x"));
+        assert_eq!(names.join(" "), "a r1n09x r1n10x r1n3x r2n09x r2n10x r2n3x");
+    }
 
     #[test]
     fn host_lists_match_with_their_zeros() {

@@ -3,7 +3,7 @@
 use crate::JobId;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// The job's file name patterns, with all that they can mention. Names and paths can hold any byte.
 #[derive(Clone, Debug, Default)]
@@ -18,13 +18,6 @@ pub struct Output {
     /// Empty for the default.
     pub stdout: OsString,
     pub stderr: OsString,
-}
-
-/// Where a retry keeps the output file of a run, which counts from 1.
-pub fn kept_output(file: &Path, job: u32, run: u32) -> PathBuf {
-    let mut name = file.as_os_str().to_owned();
-    name.push(format!(".job{job}.run{run}"));
-    name.into()
 }
 
 impl Output {
@@ -105,7 +98,7 @@ mod tests {
                 stdout: pattern.into(),
                 stderr: OsString::new(),
             };
-            assert_eq!(output.stderr_file(), Path::new(path));
+            assert_eq!(output.stderr_file(), PathBuf::from(path));
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use crate::output::Output;
 use crate::table::{Row, Table, tres};
-use crate::{Client, HostList, JobId};
+use crate::{Client, HostList, JobId, State};
 use oomreport::Size;
 
 const IDS: [&str; 7] =
     ["JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "State", "RestartCnt"];
 /// None of these is free text of the user's.
-const RESOURCES: [&str; 13] = [
+const RESOURCES: [&str; 16] = [
     "Reason",
     "Requeue",
     "BatchFlag",
@@ -22,6 +22,9 @@ const RESOURCES: [&str; 13] = [
     "Account",
     "admin_comment",
     "StartTime",
+    "UserName",
+    "PriorityLong",
+    "TimeLimit",
 ];
 const GPU_COUNTS: [(&str, &str); 4] = [
     ("tres-per-job", "TresPerJob"),
@@ -29,6 +32,8 @@ const GPU_COUNTS: [(&str, &str); 4] = [
     ("tres-per-socket", "TresPerSocket"),
     ("tres-per-task", "TresPerTask"),
 ];
+/// A federated job has its cluster in the bits from here on.
+const FIRST_FEDERATED_ID: u32 = 1 << 26;
 const NAMES: [&str; 6] = ["Name", "UserName", "BatchHost", "WorkDir", "StdOut", "StdErr"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,8 +41,7 @@ pub struct Job {
     pub raw_id: u32,
     /// One element's raw id also stands for its whole array, so commands get this.
     pub id: JobId,
-    /// A job that has been requeued is `COMPLETING` until it has left its nodes.
-    pub state: String,
+    pub state: State,
     pub reason: String,
     pub restarts: u32,
     pub may_requeue: bool,
@@ -57,6 +61,11 @@ pub struct Job {
     pub admin_comment: Option<String>,
     /// In seconds since 1970.
     pub start: Option<i64>,
+    /// `None` if this node does not know the user.
+    pub user_name: Option<String>,
+    /// It does not start. A hold does that, and so does `scontrol suspend`.
+    pub has_no_priority: bool,
+    pub time_limit_minutes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -113,11 +122,23 @@ fn id_of(row: &Row<'_>) -> Option<JobId> {
     }
 }
 
+/// From `[DAYS-][HOURS:]MINUTES:SECONDS`.
+fn minutes(time: &str) -> Option<u64> {
+    let (days, rest) = time.split_once('-').unwrap_or(("0", time));
+    let parts = [60, 3600].into_iter().zip(rest.rsplit(':').skip(1)).chain([(86_400, days)]);
+    let seconds: Option<u64> = parts.map(|(unit, it)| Some(unit * it.parse::<u64>().ok()?)).sum();
+    seconds.map(|it| it / 60).filter(|&it| it > 0)
+}
+
 impl Job {
     /// An array's own id gives its elements that have not started. squeue then adds all other pending ones to that row's id.
     pub fn one(slurm: &dyn Client, raw_id: u32) -> Result<Self, String> {
         let columns = [&IDS[..], &RESOURCES, &GPU_COUNTS.map(|(column, _)| column)].concat();
-        let found = ask(slurm, &[&format!("--jobs={raw_id}")], &columns, Self::read)?
+        let jobs = format!("--jobs={raw_id}");
+        // Without `--local`, squeue first asks the controller about its federation.
+        let selection: &[&str] =
+            if raw_id < FIRST_FEDERATED_ID { &["--local", &jobs] } else { &[&jobs] };
+        let found = ask(slurm, selection, &columns, Self::read)?
             .into_iter()
             .find(|job| job.raw_id == raw_id);
         found.ok_or(format!("squeue does not show job {raw_id}"))
@@ -127,7 +148,7 @@ impl Job {
         Some(Self {
             raw_id: row.parse("JobID")?,
             id: id_of(row)?,
-            state: row.text("State"),
+            state: State::parse(&row.text("State")),
             reason: row.text("Reason"),
             restarts: row.parse("RestartCnt")?,
             may_requeue: row.bytes("Requeue") == b"1",
@@ -142,16 +163,30 @@ impl Job {
             account: row.text("Account"),
             admin_comment: row.parse("admin_comment"),
             start: row.parse("StartTime"),
+            user_name: Some(row.text("UserName"))
+                .filter(|name| name != "nobody" && !name.bytes().all(|it| it.is_ascii_digit())),
+            has_no_priority: row.bytes("PriorityLong") == b"0",
+            time_limit_minutes: minutes(&row.text("TimeLimit")),
         })
     }
 
     pub fn runs_on(&self, node: &str) -> bool {
-        matches!(self.state.as_str(), "RUNNING" | "SUSPENDED")
+        self.state.is_running()
             && HostList::parse(&self.nodes).is_some_and(|nodes| nodes.contains(node))
     }
 
     pub fn is_pending(&self) -> bool {
-        self.state == "PENDING"
+        self.state == State::Pending
+    }
+
+    /// Whether it has been requeued since it was seen as `before`.
+    pub fn was_requeued_since(&self, before: &Self) -> bool {
+        self.restarts > before.restarts || self.state == State::RequeuedByFederation
+    }
+
+    /// Whether a person has put a hold on it.
+    pub fn is_held(&self) -> bool {
+        self.reason.starts_with("JobHeld")
     }
 
     /// On all of its nodes together.
@@ -174,7 +209,7 @@ impl Element {
     pub fn all(slurm: &dyn Client, array: u32) -> Result<Vec<Self>, String> {
         let columns =
             ["JobID", "ArrayTaskID", "RestartCnt", "MinMemory", "mem-per-tres", "tres-alloc"];
-        ask(slurm, &["--array", &format!("--jobs={array}")], &columns, |row| {
+        ask(slurm, &["--local", "--array", &format!("--jobs={array}")], &columns, |row| {
             let sizes_mb = [
                 Size::parse_mb(&row.text("MinMemory")),
                 PerGpu::of(row).map(|it| it.mb),
@@ -193,7 +228,7 @@ impl Element {
 /// What a user's look-up needs of a job.
 #[derive(Clone, Debug)]
 pub struct NamedJob {
-    pub state: String,
+    pub state: State,
     pub restarts: u32,
     pub output: Output,
 }
@@ -223,15 +258,31 @@ impl NamedJob {
                     stdout: given("StdOut"),
                     stderr: given("StdErr"),
                 };
-                Some(Self { state: row.text("State"), restarts: row.parse("RestartCnt")?, output })
+                Some(Self {
+                    state: State::parse(&row.text("State")),
+                    restarts: row.parse("RestartCnt")?,
+                    output,
+                })
             },
         )
     }
 }
 
-/// Whether the controller still has a step such as `12.0`. Unlike `scancel`, this loads no other job.
-pub fn has_step(slurm: &dyn Client, step: &str) -> Result<bool, String> {
-    let found = slurm
-        .run("squeue", &["--noheader", "--all", &format!("--steps={step}"), "--Format=StepID"])?;
-    Ok(!found.trim_ascii().is_empty())
+/// Whether a step is known to run. Unlike `squeue --steps`, this loads no other job, and also asks a stepmgr.
+pub fn has_step(slurm: &dyn Client, job: u32, step: &str) -> Result<bool, String> {
+    let arguments = ["--local", "show", "step", &format!("{job}.{step}")];
+    match slurm.run_as(None, "scontrol", &arguments) {
+        Ok(_) => Ok(true),
+        Err(error) if error.message.ends_with("not found") => Ok(false),
+        Err(error) => Err(error.message),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_time_limit_is_read_in_minutes() {
+        let limits = ["5:00", "2:30:00", "1-02:03:00", "UNLIMITED", ""].map(super::minutes);
+        assert_eq!(limits, [Some(5), Some(150), Some(1563), None, None]);
+    }
 }

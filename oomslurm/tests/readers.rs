@@ -57,7 +57,11 @@ fn a_running_job_and_its_limits() {
             (job.restarts, job.min_memory_mb, job.total_mb(), &job.per_gpu),
             (0, 60, Some(60), &None)
         );
-        assert_eq!(Limits::ask(&slurm, &job, 1000).unwrap().most_mb(&job, 60, 60), 150);
+        assert_eq!(
+            Limits::ask(&slurm, &Conf::default(), &job, 1000).unwrap().most_mb(&job, 60, 60),
+            150
+        );
+        assert_eq!((job.user_name.as_deref(), job.has_no_priority), (Some("alice"), false));
         assert!(Conf::of_controller(&slurm).unwrap().is_on("ConstrainRAMSpace"));
     }
 }

@@ -1,6 +1,6 @@
 //! All that is known of the step, apart from its kills.
 
-use crate::cgroups::{self, Counter, Headroom, Hierarchy, StepCgroups};
+use crate::cgroups::{self, Counter, Headroom, Hierarchy, Members, StepCgroups};
 use crate::config::Site;
 use crate::options::Action;
 use crate::request::{PeakScope, Request};
@@ -9,11 +9,14 @@ use nix::unistd::{Pid, getsid};
 use oomreport::Line;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 
 /// What the hooks learn as the step goes on.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     Request(Box<Request>),
+    /// How often the job has been requeued. Of a batch step, only the script's own process learns that.
+    Restarts(u32),
     /// The step's cgroups exist. `leaf` is that of its first process.
     Cgroups {
         hierarchy: Hierarchy,
@@ -46,6 +49,8 @@ pub struct Context {
     pub has_a_failed_task: bool,
     /// A stop can end the tasks before the kill that caused it has been reported.
     pub has_been_stopped: bool,
+    /// The kernel kills a victim's whole task, because the plugin has asked it to.
+    pub stops_as_a_group: bool,
 }
 
 impl Context {
@@ -59,12 +64,14 @@ impl Context {
             running_tasks,
             has_a_failed_task,
             has_been_stopped,
+            stops_as_a_group: false,
         }
     }
 
     pub fn learn(&mut self, event: &Event) {
         match event {
             Event::Request(request) => self.request = (**request).clone(),
+            Event::Restarts(count) => self.request.restarts = Some(*count),
             Event::Cgroups { hierarchy, step, leaf, job_limit_kb } => {
                 self.cgroups = Some(StepCgroups::new(
                     hierarchy.clone(),
@@ -77,6 +84,7 @@ impl Context {
                 self.running_tasks.insert(*pid);
                 if let Some((cgroups, counter)) = self.cgroups.as_mut().zip(counter.as_ref()) {
                     cgroups.add_task(&counter.cgroup);
+                    self.stops_as_a_group |= counter.is_stopped_as_a_group;
                 }
             }
             Event::TaskEnded { pid, has_failed, .. } => {
@@ -160,20 +168,19 @@ impl Context {
 
     /// Whether a pid is still that of a process of the step. One that has been reaped may be anyone's.
     pub fn owns(&self, pid: u32) -> bool {
-        let session = |pid: u32| getsid(Some(Pid::from_raw(pid.cast_signed()))).ok();
-        match &self.cgroups {
-            Some(step) => {
-                cgroups::of_process(pid).is_ok_and(|(_, path)| step.id_of(&path).is_some())
-            }
-            // Each slurmstepd has a session of its own.
-            None => session(pid).is_some_and(|it| session(self.step.stepd_pid) == Some(it)),
+        if let Some(step) = &self.cgroups {
+            return cgroups::of_process(pid).is_ok_and(|(_, path)| step.id_of(&path).is_some());
         }
+        // Each slurmstepd has a session of its own. Its number too can be used again, but hardly by the same user.
+        let session = getsid(Some(Pid::from_raw(pid.cast_signed()))).ok();
+        session.is_some_and(|it| self.step.stepd_session == Some(it.as_raw().cast_unsigned()))
+            && std::fs::metadata(format!("/proc/{pid}")).is_ok_and(|it| it.uid() == self.step.uid)
     }
 
-    /// The threads of the user's processes. Without a cgroup, only the tasks are known.
-    pub fn users_threads(&self) -> Vec<u32> {
+    /// The user's processes, or their threads. Without a cgroup, only the tasks are known.
+    pub fn users(&self, members: Members) -> Vec<u32> {
         match &self.cgroups {
-            Some(cgroups) => cgroups.users_threads(self.step.stepd_pid),
+            Some(cgroups) => cgroups.users(members, self.step.stepd_pid),
             None => self.running_tasks.iter().copied().filter(|&pid| self.owns(pid)).collect(),
         }
     }

@@ -17,6 +17,7 @@ pub mod lock;
 pub mod log;
 pub mod namespaces;
 pub mod options;
+pub mod priority;
 pub mod protocol;
 pub mod request;
 pub mod scanner;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 const USUAL_RETRIES: u8 = 2;
 pub const MOST_RETRIES: u8 = 10;
 pub const PEAK_FORM: &str = "Use --oom-peak, or --oom-peak=no";
-pub const RETRY_FORM: &str = "Use --oom-retry, or --oom-retry=N with an N from 0 to 10";
+pub const RETRY_FORM: &str = "Use --oom-retry, --oom-retry=N with an N from 0 to 10, --oom-retry=always or --oom-retry=N:always";
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Options {
@@ -14,6 +14,8 @@ pub struct Options {
     pub action: Option<Action>,
     /// `--oom-retry[=N]`, or 0.
     pub retries: u8,
+    /// `--oom-retry=[N:]always`: the script is safe to run again from any point.
+    pub retries_always: bool,
     /// `--oom-peak[=no]`
     pub peak: Option<bool>,
 }
@@ -44,11 +46,16 @@ impl Action {
     }
 }
 
-/// Slurm passes a missing value on as `(null)`.
-pub fn retries(value: &[u8]) -> Option<u8> {
-    match value {
-        b"" | b"(null)" => Some(USUAL_RETRIES),
-        _ => str::from_utf8(value).ok()?.parse().ok().filter(|&count| count <= MOST_RETRIES),
+/// How often, and whether always. Slurm passes a missing value on as `(null)`.
+pub fn retries(value: &[u8]) -> Option<(u8, bool)> {
+    let count = |text: &str| text.parse().ok().filter(|&count| count <= MOST_RETRIES);
+    match str::from_utf8(value).ok()? {
+        "" | "(null)" => Some((USUAL_RETRIES, false)),
+        "always" => Some((USUAL_RETRIES, true)),
+        text => match text.strip_suffix(":always") {
+            Some(number) => Some((count(number)?, true)),
+            None => Some((count(text)?, false)),
+        },
     }
 }
 
@@ -101,9 +108,12 @@ mod tests {
 
     #[test]
     fn retries_are_a_small_number_or_two() {
-        let values = ["", "(null)", "0", "10", "11", "-1", "1;id", "two"];
-        let expected = [Some(2), Some(2), Some(0), Some(10), None, None, None, None];
-        assert_eq!(values.map(|value| retries(value.as_bytes())), expected);
+        let good = ["", "(null)", "0", "10", "always", "5:always"];
+        let expected = [(2, false), (2, false), (0, false), (10, false), (2, true), (5, true)];
+        assert_eq!(good.map(|value| retries(value.as_bytes())), expected.map(Some));
+        for bad in ["11", "-1", "1;id", "two", ":always", "11:always", "always:2", "2:"] {
+            assert_eq!(retries(bad.as_bytes()), None, "{bad}");
+        }
     }
 
     #[test]

@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 /// `salloc` and a lone `srun` set it with `--oom-retry`, since their job cannot run again.
 pub const NO_SCRIPT_VARIABLE: &str = "SLURM_OOM_DETECT_NO_SCRIPT";
+/// `sbatch` sets it to 1 for `--requeue`, and to 0 for `--no-requeue`.
+pub const REQUEUE_VARIABLE: &str = "SLURM_OOM_DETECT_REQUEUE";
 /// Slurm's own limit.
 const MAX_COMPONENTS: u32 = 128;
 
@@ -28,6 +30,12 @@ pub struct Request {
     pub array: Array,
     /// How many elements the array has.
     pub array_size: Option<u64>,
+    /// The array's lowest and highest index.
+    pub array_range: Option<(u64, u64)>,
+    /// By the job's `--requeue` or `--no-requeue`, if it has one.
+    pub may_requeue: Option<bool>,
+    /// The step has several components, each on other nodes.
+    pub is_heterogeneous: bool,
     /// In seconds since 1970.
     pub end_time: Option<u64>,
     pub options: Options,
@@ -141,6 +149,10 @@ impl Request {
                 None => Array::None,
             },
             array_size: whole.number("SLURM_ARRAY_TASK_COUNT"),
+            array_range: whole
+                .number("SLURM_ARRAY_TASK_MIN")
+                .zip(whole.number("SLURM_ARRAY_TASK_MAX")),
+            may_requeue: whole.number(REQUEUE_VARIABLE).map(|it| it > 0),
             end_time: whole.number("SLURM_JOB_END_TIME"),
             restarts: step.is_srun().then(|| restart_count(get)),
             node_count: own.text("SLURM_JOB_NUM_NODES").and_then(|count| count.parse().ok()),
@@ -151,7 +163,7 @@ impl Request {
 }
 
 /// Slurm sets no variable for a job's first run.
-fn restart_count(get: &dyn Fn(&str) -> Option<String>) -> u32 {
+pub fn restart_count(get: &dyn Fn(&str) -> Option<String>) -> u32 {
     get("SLURM_RESTART_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 

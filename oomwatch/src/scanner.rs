@@ -12,15 +12,19 @@ use crate::context::{Context, Event};
 use crate::enrich::Enricher;
 use crate::sources::counters::Counters;
 use crate::sources::details::Details;
+use crate::sources::group_kill::{GroupKill, GroupKillProgress};
 use crate::sources::kmsg::{Batch, Kmsg, Position};
 use crate::sources::location::Locator;
 use crate::sources::oomkilled::OomKilledFile;
 use crate::step::Step;
 use crate::{log, namespaces};
 use oomparse::SlurmPath;
-use oomreport::Victim;
+use oomreport::{Cause, Victim};
 use serde::{Deserialize, Serialize};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// A counted kill's line is among those of so long before its report.
+const LINE_WINDOW: Duration = Duration::from_secs(30);
 
 /// Why a scan is to be made, also if the log has no kill. The strongest reason comes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +47,7 @@ pub struct LogRead {
 
 impl LogRead {
     pub fn may_have_a_kill(&self) -> bool {
-        self.reason > Some(Reason::TaskExit) || !self.batch.entries.is_empty()
+        self.reason > Some(Reason::TaskExit) || self.batch.has_news()
     }
 }
 
@@ -73,6 +77,7 @@ pub struct ScanProgress {
     /// The lines of `/proc/oomkilled` that have been read, by their hashes.
     listed: Vec<(u64, u32)>,
     attribution: AttributionProgress,
+    group_kill: GroupKillProgress,
 }
 
 #[derive(Debug)]
@@ -86,7 +91,10 @@ pub struct Scanner {
     pub counters: Option<Counters>,
     oomkilled: Option<OomKilledFile>,
     attribution: Attribution<Details>,
-
+    pub group_kill: GroupKill,
+    /// When the log last showed a kill at a cgroup's limit, and when it last showed or may have hidden another.
+    latest_limit_kill: Option<Instant>,
+    latest_other_kill: Option<Instant>,
     requested: Option<Reason>,
     is_log_behind: bool,
 }
@@ -98,7 +106,9 @@ impl Scanner {
         let oomkilled = step.container.map(|id| OomKilledFile::new(config.oomkilled.clone(), id));
         Self {
             attribution: Attribution::new(identity, log.is_some() && oomkilled.is_some()),
-
+            group_kill: GroupKill::default(),
+            latest_limit_kill: None,
+            latest_other_kill: None,
             pids_match,
             paths_match: namespaces::has_the_kernels_cgroup_paths("self"),
             wants_counters: config.sources.counters,
@@ -114,7 +124,7 @@ impl Scanner {
     /// The context has learned the event already.
     pub fn learn(&mut self, event: Event, context: &Context) {
         match event {
-            Event::Request(_) => {}
+            Event::Request(_) | Event::Restarts(_) => {}
             Event::Cgroups { hierarchy, step, .. } => {
                 self.counters = self.wants_counters.then(|| Counters::new(hierarchy, step));
             }
@@ -142,6 +152,9 @@ impl Scanner {
         let mut owns_cgroup = context.step.task_count == 1;
         if let Some((id, counter)) = cgroup.zip(counter) {
             owns_cgroup |= SlurmPath::parse(&counter.cgroup).is_some_and(|it| it.task.is_some());
+            if counter.is_stopped_as_a_group {
+                self.group_kill.add(id);
+            }
             if let Some(counters) = &mut self.counters {
                 counters.add(id, counter);
             }
@@ -159,7 +172,11 @@ impl Scanner {
 
     /// When the next scan is due, whatever the log has. `None` if nothing is undecided.
     pub fn deadline(&self) -> Option<Instant> {
-        if self.requested.is_some() { Some(Instant::now()) } else { self.attribution.deadline() }
+        if self.requested.is_some() { Some(Instant::now()) } else { self.decision_due() }
+    }
+
+    fn decision_due(&self) -> Option<Instant> {
+        self.attribution.deadline().into_iter().chain(self.group_kill.deadline()).min()
     }
 
     pub fn is_caught_up(&self) -> bool {
@@ -177,7 +194,7 @@ impl Scanner {
 
     pub fn read_log(&mut self) -> LogRead {
         let began = Instant::now();
-        if self.attribution.deadline().is_some_and(|deadline| deadline <= began) {
+        if self.decision_due().is_some_and(|due| due <= began) {
             self.request_scan(Reason::Routine);
         }
         let reason = self.requested.take();
@@ -193,21 +210,40 @@ impl Scanner {
 
     pub fn scan(&mut self, LogRead { began, reason, batch }: LogRead, context: &Context) -> Scan {
         let mut scan = Scan { found: Vec::new(), logged: batch.entries.len() };
-        if reason.is_none() && batch.entries.is_empty() && !batch.has_gap {
+        if reason.is_none() && !batch.has_news() {
             return scan;
         }
+        let known_cause = self.cause_of_all_recent_kills(&batch, began);
         let (observations, enricher) =
             (self.observe(context, began, reason, batch), Enricher::new(context));
         self.attribution.weigh(observations, &mut |finding| {
             scan.found.push(match finding {
                 Finding::Kill(kill) => {
-                    let (victim, killed_at) = enricher.victim(kill);
+                    let (victim, killed_at) = enricher.victim(kill, known_cause);
                     Found::Victim { victim: Box::new(victim), killed_at }
                 }
                 Finding::KillsPerTask(shares) => Found::KillsPerTask(shares),
             });
         });
         scan
+    }
+
+    /// In a storm, nobody may know which line is ours. If all of them name a cgroup's limit, ours does too.
+    fn cause_of_all_recent_kills(&mut self, batch: &Batch, now: Instant) -> Cause {
+        for entry in &batch.entries {
+            let cause = entry.details.victim.record.cause;
+            let is_limit = cause.is_slurms_limit() || cause == Cause::CgroupLimit;
+            *if is_limit { &mut self.latest_limit_kill } else { &mut self.latest_other_kill } =
+                Some(now);
+        }
+        if batch.has_gap {
+            self.latest_other_kill = Some(now);
+        }
+        let is_recent = |time: Option<Instant>| time.is_some_and(|it| now < it + LINE_WINDOW);
+        let is_known = is_recent(self.latest_limit_kill)
+            && !is_recent(self.latest_other_kill)
+            && !batch.is_partial;
+        if is_known { Cause::CgroupLimit } else { Cause::Unknown }
     }
 
     fn observe(
@@ -221,24 +257,27 @@ impl Scanner {
         // On v1 each task has a counter to read, and a cancelled job's tasks all exit by SIGKILL.
         let is_uneventful = reason == Some(Reason::TaskExit)
             && self.oomkilled.is_none()
-            && batch.entries.is_empty()
-            && !batch.has_gap
+            && !batch.has_news()
             && self.attribution.deadline().is_none();
         let cgroups = context.cgroups.as_ref();
         let may_ask_proc = self.pids_match && self.counters.is_some();
         let locator =
             Locator { step: &context.step, cgroups, may_ask_proc, paths_match: self.paths_match };
-        let logged = batch.entries.into_iter().filter_map(|entry| locator.locate(entry)).collect();
+        let logged = match self.group_kill.is_on() {
+            true => self.group_kill.first_victims(batch.entries, batch.groups, &locator),
+            false => batch.entries.into_iter().filter_map(|entry| locator.locate(entry)).collect(),
+        };
         let listed = match &mut self.oomkilled {
             // The log comes first, since it knows more of each victim.
             Some(file) if !batch.is_partial || is_last => file.read(),
             _ => Vec::new(),
         };
-        let counters = match &mut self.counters {
+        let mut counters = match &mut self.counters {
             Some(counters) if is_uneventful => counters.latest(),
             Some(counters) => counters.read(),
             None => Default::default(),
         };
+        self.group_kill.hide_members(&mut counters);
         let has_risen = counters.rises.iter().any(|rise| rise.is_ok_and(|rise| rise > 0));
         let scan = ScanFacts {
             began,
@@ -246,7 +285,9 @@ impl Scanner {
             has_gap: batch.has_gap,
             is_caught_up: !batch.is_partial,
             details_may_come: self.kmsg.is_some() || self.oomkilled.is_some(),
-            may_be_group: has_risen && cgroups.is_some_and(StepCgroups::may_have_died_as_a_group),
+            may_be_group: has_risen
+                && !self.group_kill.is_on()
+                && cgroups.is_some_and(StepCgroups::may_have_died_as_a_group),
             is_last,
         };
         Observations { logged, listed, counters, scan }
@@ -263,6 +304,7 @@ impl Scanner {
             next_sequence: self.kmsg.as_ref().map_or(self.lost_log_at, |kmsg| kmsg.next_sequence),
             listed: listed.map(|(&line, &count)| (line, count)).collect(),
             attribution: self.attribution.progress(),
+            group_kill: self.group_kill.progress.clone(),
         }
     }
 
@@ -274,6 +316,7 @@ impl Scanner {
         if let Some(file) = &mut self.oomkilled {
             file.seen = progress.listed.into_iter().collect();
         }
+        self.group_kill.progress = progress.group_kill;
         self.attribution.resume(progress.attribution, Instant::now());
     }
 }

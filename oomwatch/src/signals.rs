@@ -8,39 +8,49 @@ use std::iter::successors;
 
 /// Deeper processes go in the order of their pids.
 const MAX_DEPTH: usize = 64;
+/// A process with more threads is searched for children only in its oldest ones.
+const MAX_THREADS: usize = 256;
 
 /// Parents go first, so that none sees its child's end and runs its next line.
-pub fn kill_parents_first(threads: Vec<u32>) {
-    for thread in parents_first(threads) {
-        let _ = kill(Pid::from_raw(thread.cast_signed()), Signal::SIGKILL);
-    }
+pub fn kill_parents_first(processes: Vec<u32>) {
+    parents_first(processes).into_iter().for_each(|pid| send(pid, Signal::SIGKILL));
+}
+
+pub fn send(pid: u32, signal: Signal) {
+    let _ = kill(Pid::from_raw(pid.cast_signed()), signal);
 }
 
 /// Pids come round again, so a child can have a lower one than its parent.
-pub fn parents_first(threads: Vec<u32>) -> Vec<u32> {
-    let parents = parents_among(&threads);
-    by_depth(threads, &parents)
+pub fn parents_first(processes: Vec<u32>) -> Vec<u32> {
+    let parents = parents_among(&processes);
+    by_depth(processes, &parents)
 }
 
-/// For each thread of a child, the thread that forked it. These files touch no process's memory.
-fn parents_among(threads: &[u32]) -> HashMap<u32, u32> {
+/// Oldest first. This list touches no process's memory.
+pub fn threads_of(pid: u32) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten();
+    entries.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok())
+}
+
+fn parents_among(processes: &[u32]) -> HashMap<u32, u32> {
     let mut parents = HashMap::new();
-    for &parent in threads {
-        let children = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"));
-        for child in children.unwrap_or_default().split_whitespace() {
-            let entries = fs::read_dir(format!("/proc/{child}/task")).into_iter().flatten();
-            let its_threads = entries.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
-            parents.extend(its_threads.map(|thread: u32| (thread, parent)));
+    for &parent in processes {
+        for thread in threads_of(parent).take(MAX_THREADS) {
+            let list = fs::read_to_string(format!("/proc/{parent}/task/{thread}/children"));
+            let list = list.unwrap_or_default();
+            parents.extend(
+                list.split_whitespace().filter_map(|it| Some((it.parse::<u32>().ok()?, parent))),
+            );
         }
     }
     parents
 }
 
-fn by_depth(mut threads: Vec<u32>, parents: &HashMap<u32, u32>) -> Vec<u32> {
-    threads.sort_by_cached_key(|thread| {
-        (successors(Some(thread), |it| parents.get(it)).take(MAX_DEPTH).count(), *thread)
+fn by_depth(mut processes: Vec<u32>, parents: &HashMap<u32, u32>) -> Vec<u32> {
+    processes.sort_by_cached_key(|pid| {
+        (successors(Some(pid), |it| parents.get(it)).take(MAX_DEPTH).count(), *pid)
     });
-    threads
+    processes
 }
 
 #[cfg(test)]
@@ -56,7 +66,7 @@ mod tests {
     #[test]
     fn the_parent_of_a_real_process_is_found() {
         let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
-        let own = nix::unistd::gettid().as_raw().cast_unsigned();
+        let own = std::process::id();
         let parents = parents_among(&[own, child.id()]);
         child.kill().and_then(|()| child.wait()).unwrap();
         assert_eq!(parents, HashMap::from([(child.id(), own)]));

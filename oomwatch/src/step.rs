@@ -15,7 +15,11 @@ pub struct Step {
     pub node: String,
     pub task_count: u32,
     pub allocated_kb: Option<u64>,
+    /// Another process can get this pid after slurmstepd's death. So whatever we need of it is read in init.
     pub stepd_pid: u32,
+    pub stepd_session: Option<u32>,
+    /// Where Slurm's client commands are.
+    pub commands_folder: Option<PathBuf>,
     /// Its job container, if `/proc/oomkilled` is to be read.
     pub container: Option<u64>,
 }
@@ -32,12 +36,6 @@ impl Step {
 
     pub fn is_srun(&self) -> bool {
         self.name.starts_with(char::is_numeric)
-    }
-
-    /// `PREFIX/bin`, since slurmstepd is in `PREFIX/sbin`.
-    pub fn slurm_commands_folder(&self) -> Option<PathBuf> {
-        let slurmstepd = std::fs::read_link(format!("/proc/{}/exe", self.stepd_pid)).ok()?;
-        Some(slurmstepd.parent()?.with_file_name("bin"))
     }
 
     /// The step's cgroup, given that of one of its processes. `None` if Slurm made none for it.

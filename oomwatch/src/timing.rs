@@ -43,6 +43,14 @@ assert_ascending!(
     HOOK_PATIENCE
 );
 
+// A busy node.
+
+/// From then on, a hook does not count the time in which the monitor only waits for a processor.
+pub const LATE_AFTER: Duration = ms(200);
+/// It gives up by then all the same.
+pub const LATE_LIMIT: Duration = ms(10_000);
+assert_ascending!(LATE_AFTER, HOOK_PATIENCE, LATE_LIMIT);
+
 // After a task's SIGKILL, our lines come before Slurm's if they are quick.
 
 /// The monitor's answer waits so long for a write that has begun.
@@ -69,6 +77,8 @@ pub const COMMAND_LIMIT: Duration = ms(10_000);
 pub const PROMISED_HOLD: Duration = ms(18_000);
 /// In a job with `--oom-retry`, the last task's exit waits at most so long for the helper.
 pub const HOLD_LIMIT: Duration = ms(20_000);
+/// After the hold, the helper goes on asking what became of the job until then.
+pub const FOLLOW_LIMIT: Duration = ms(80_000);
 /// The kernel kills the helper by then. It is within Slurm's usual pause before a job's next run.
 pub const HELPER_LIFE: Duration = ms(100_000);
-assert_ascending!(ALL_TURNS, COMMAND_LIMIT, PROMISED_HOLD, HOLD_LIMIT, HELPER_LIFE);
+assert_ascending!(ALL_TURNS, COMMAND_LIMIT, PROMISED_HOLD, HOLD_LIMIT, FOLLOW_LIMIT, HELPER_LIFE);

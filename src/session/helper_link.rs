@@ -19,17 +19,22 @@ impl HelperLink {
     }
 
     /// Passes its messages on to slurmd's log. Returns false if it ends or takes too long before it lets go.
-    pub fn await_release(self, limit: Instant) -> bool {
-        let mut buffer = [0; MAX_TEXT_BYTES + 64];
-        loop {
+    ///
+    /// A helper that a hook has started `is_in_the_job` at first. Slurm could not remove the job's cgroups
+    /// meanwhile, so that is waited for, also if another helper has got the order.
+    pub fn await_release(self, limit: Instant, mut is_in_the_job: bool) -> bool {
+        let (mut buffer, mut is_released) = ([0; MAX_TEXT_BYTES + 64], false);
+        while is_in_the_job || !is_released {
             match self.0.receive(&mut buffer) {
                 Received::Message(ToHook::Log(entry), _) => log::write(&entry),
-                Received::Message(ToHook::Release, _) => return true,
+                Received::Message(ToHook::Release, _) => is_released = true,
+                Received::Message(ToHook::Launched { .. }, _) => is_in_the_job = false,
                 Received::Nothing if Instant::now() < limit => {
                     wait::until([(self.0.as_fd(), PollFlags::POLLIN)], Some(limit));
                 }
-                _ => return false,
+                _ => break,
             }
         }
+        is_released
     }
 }

@@ -5,11 +5,13 @@
 
 mod helper_link;
 mod monitor_link;
+mod patience;
 mod reporter;
 mod standalone;
 
 use crate::slurm::{self, Spank, allocator, log};
 use crate::{items, libjob, options, retried_job};
+use oomparse::SlurmPath;
 use oomwatch::cgroups::Hierarchy;
 use oomwatch::cgroups::{self, Counter, Mark, ancestors};
 use oomwatch::config::{Config, DEFAULT_OOMKILLED};
@@ -36,6 +38,8 @@ struct Session {
     output_channel: Option<OwnedFd>,
     /// The step's counter has shown that none of its cgroups had a kill before the launch.
     counters_start_at_zero: bool,
+    /// A stop begins with the kernel's own group kill.
+    stops_as_a_group: bool,
     has_seen_a_task: bool,
 }
 
@@ -64,11 +68,14 @@ pub fn init(spank: &Spank, mut arguments: Vec<Vec<u8>>) {
     if config.sources.oomkilled {
         step.container = job_container(&config.oomkilled);
     }
+    let may_be_retried = step.is_batch() && config.site.max_retries() > 0;
+    let reporter = Reporter::start(config, arguments, step);
     *session = Some(Session {
-        output_channel: (step.is_batch() && config.site.max_retries() > 0)
-            .then(retried_job::open_output_channel)
+        output_channel: may_be_retried
+            .then(|| retried_job::open_channels(reporter.channel_to_the_monitor()))
             .flatten(),
-        reporter: Reporter::start(config, arguments, step),
+        reporter,
+        stops_as_a_group: false,
         counters_start_at_zero: false,
         has_seen_a_task: false,
     });
@@ -147,9 +154,8 @@ impl Session {
         if !self.has_seen_a_task {
             self.has_seen_a_task = true;
             let step = &self.reporter.context.step;
-            let has_cgroup =
-                cgroups::of_process(pid).is_ok_and(|(_, leaf)| step.cgroup_in(&leaf).is_some());
-            let request = Box::new(items::request(spank, step, has_cgroup));
+            let leaf = cgroups::of_process(pid).map_or(Vec::new(), |(_, leaf)| leaf);
+            let request = Box::new(items::request(spank, step, step.cgroup_in(&leaf)));
             self.reporter.hand_over_stderr();
             self.reporter.post(Event::Request(request));
             self.reporter.write_early_lines();
@@ -166,7 +172,10 @@ impl Session {
         let hierarchy = &self.reporter.context.cgroups.as_ref()?.hierarchy;
         let start =
             if self.counters_start_at_zero { 0 } else { hierarchy.kills(&leaf).unwrap_or(0) };
-        Some(Counter { cgroup: leaf, start })
+        let is_a_tasks = SlurmPath::parse(&leaf).is_some_and(|it| it.task.is_some());
+        let is_stopped_as_a_group =
+            self.stops_as_a_group && is_a_tasks && hierarchy.let_die_as_a_group(&leaf);
+        Some(Counter { cgroup: leaf, start, is_stopped_as_a_group })
     }
 
     fn meet_the_cgroups(&mut self, hierarchy: Hierarchy, step: &[u8], leaf: &[u8]) {
@@ -179,7 +188,15 @@ impl Session {
             hierarchy.claim(job, Mark::NoArrayElement);
         }
         let job_limit_kb = hierarchy.limit(job).ok().and_then(|limit| limit.kb());
-        let step = Counter { cgroup: step.into(), start: kills.unwrap_or(0) };
+        let step = Counter {
+            cgroup: step.into(),
+            start: kills.unwrap_or(0),
+            is_stopped_as_a_group: false,
+        };
         self.reporter.post(Event::Cgroups { hierarchy, step, leaf: leaf.into(), job_limit_kb });
+        // The user's own `--oom-kill-step` takes all of the step along already.
+        let context = &self.reporter.context;
+        self.stops_as_a_group =
+            context.stops() && context.cgroups.as_ref().is_some_and(|it| !it.dies_as_a_whole());
     }
 }

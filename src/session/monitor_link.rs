@@ -1,5 +1,6 @@
 //! The hooks' end of the monitor. Every wait here has a limit.
 
+use super::patience::{Patience, Stage};
 use crate::slurm::{SLURM_VERSION, log, orphan};
 use nix::errno::Errno;
 use nix::poll::PollFlags;
@@ -12,16 +13,15 @@ use oomwatch::log::MAX_TEXT_BYTES;
 use oomwatch::protocol::{self, Channel, Doorbell, Received, SyncKind, ToHook, ToMonitor, role};
 use oomwatch::sources::kmsg::Position;
 use oomwatch::step::Step;
-use oomwatch::timing::{HOOK_PATIENCE, SCAN_PATIENCE};
-use oomwatch::wait;
+use oomwatch::timing::{HOOK_PATIENCE, LATE_AFTER, SCAN_PATIENCE};
 use std::fs::OpenOptions;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-const DEATH_PATIENCE: Duration = Duration::from_millis(100);
+const DEATH_PATIENCE: Duration = LATE_AFTER.saturating_add(Duration::from_millis(50));
 
 #[derive(Clone, Copy, Debug)]
 pub enum Failure {
@@ -51,6 +51,7 @@ pub struct MonitorLink {
     /// The process group of both its stages. While the socket is open, one of them
     /// lives, and so the kernel gives this number to no other process.
     group: Pid,
+    stage: Stage,
     requests: u64,
     answered: u64,
     /// As of its latest answer.
@@ -74,8 +75,23 @@ impl MonitorLink {
             ToMonitor::Start { arguments, step: step.clone(), slurm_version: SLURM_VERSION };
         channel.send(&start, &descriptors)?;
 
-        let group = orphan::start(protocol::command(path, role::LAUNCH_MONITOR, step, other_end))?;
-        Ok(Self { channel, doorbell, checkpoint, group, requests: 0, answered: 0, handoff: None })
+        let orphan::Orphan { pid, group } =
+            orphan::start(path, protocol::arguments(role::LAUNCH_MONITOR, step), other_end)?;
+        let stage = Stage::First(pid);
+        Ok(Self {
+            channel,
+            doorbell,
+            checkpoint,
+            group,
+            stage,
+            requests: 0,
+            answered: 0,
+            handoff: None,
+        })
+    }
+
+    pub fn copy_of_the_channel(&self) -> Option<Channel> {
+        self.channel.as_fd().try_clone_to_owned().ok().map(Channel::from)
     }
 
     pub fn post(&mut self, event: Event) -> Result<(), Failure> {
@@ -119,12 +135,12 @@ impl MonitorLink {
             SyncKind::Scan => return Ok(()),
             SyncKind::Launch | SyncKind::Flush | SyncKind::Exit => HOOK_PATIENCE,
         };
-        let limit = Instant::now() + patience;
+        let mut patience = Patience::new(patience);
         self.requests += 1;
         self.send(&ToMonitor::Sync { number: self.requests, kind }, &[])?;
         self.doorbell.ring();
-        while !self.has_answered() && Instant::now() < limit {
-            wait::until([(self.channel.as_fd(), PollFlags::POLLIN)], Some(limit));
+        while !self.has_answered() && !patience.is_used_up() {
+            patience.wait((self.channel.as_fd(), PollFlags::POLLIN), self.stage);
             match self.receive() {
                 // It ends as soon as it has answered the exit hook.
                 Err(Failure::Ended) if kind == SyncKind::Exit && self.has_answered() => {
@@ -140,13 +156,14 @@ impl MonitorLink {
     }
 
     fn send(&mut self, message: &ToMonitor, descriptors: &[BorrowedFd<'_>]) -> Result<(), Failure> {
-        let limit = Instant::now() + HOOK_PATIENCE;
+        let mut patience = Patience::new(HOOK_PATIENCE);
         loop {
             match self.channel.send(message, descriptors) {
                 Ok(()) => return Ok(()),
-                Err(Errno::EAGAIN | Errno::EINTR) if Instant::now() < limit => {
+                Err(Errno::EAGAIN | Errno::EINTR) if !patience.is_used_up() => {
                     self.doorbell.ring();
-                    wait::until([(self.channel.as_fd(), PollFlags::POLLOUT)], Some(limit));
+                    self.receive()?;
+                    patience.wait((self.channel.as_fd(), PollFlags::POLLOUT), self.stage);
                 }
                 Err(Errno::EAGAIN | Errno::EINTR) => return Err(Failure::Silent),
                 Err(Errno::EPIPE | Errno::ECONNRESET) => return Err(Failure::Ended),
@@ -164,6 +181,7 @@ impl MonitorLink {
                 Received::Message(ToHook::Synced { number, handoff }, _) => {
                     (self.answered, self.handoff) = (number, handoff)
                 }
+                Received::Message(ToHook::Launched { pid }, _) => self.stage = Stage::Second(pid),
                 Received::Nothing => return Ok(()),
                 Received::Closed => return Err(Failure::Ended),
                 Received::Garbled | Received::Message(ToHook::Release, _) => {
@@ -175,13 +193,15 @@ impl MonitorLink {
 
     /// Makes sure that it reports nothing more, and returns how far it got.
     pub fn kill(mut self) -> Option<Checkpoint> {
-        // With no events asked for, poll waits for the other end to close.
-        let closes_by =
-            |time| wait::until([(self.channel.as_fd(), PollFlags::empty())], Some(time));
-        if !closes_by(Instant::now()).any() {
+        if !self.channel.is_closed() {
             let _ = killpg(self.group, Signal::SIGKILL);
-            // A thread that is stuck in the kernel keeps the socket open, and can start nothing new.
-            closes_by(Instant::now() + DEATH_PATIENCE);
+            // A first stage must be gone before Slurm removes the job's cgroups. A thread that is stuck in the
+            // kernel keeps the socket open, and can start nothing new.
+            let mut patience = Patience::new(DEATH_PATIENCE);
+            while !patience.is_used_up()
+                && !patience.wait((self.channel.as_fd(), PollFlags::empty()), self.stage)
+            {
+            }
         }
         let _ = self.receive();
         self.checkpoint.load()

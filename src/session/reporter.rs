@@ -8,18 +8,18 @@ use oomreport::{Line, Outcome};
 use oomwatch::config::{Config, MONITOR_NAME};
 use oomwatch::context::{Context, Event};
 use oomwatch::handoff::{Handoff, Script};
-use oomwatch::protocol::{self, Duty, Order, SyncKind, role};
+use oomwatch::protocol::{self, Channel, Duty, Order, SyncKind, role};
 use oomwatch::sources::kmsg::Position;
 use oomwatch::step::Step;
-use oomwatch::timing::HOLD_LIMIT;
+use oomwatch::timing::{HOLD_LIMIT, LATE_LIMIT};
 use oomwatch::{log, wait};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 /// Slurm kills what is left in the step's cgroup, so a helper that a hook has started must get out first.
-const HELPER_START_LIMIT: Duration = Duration::from_secs(2);
+const HELPER_START_LIMIT: Duration = LATE_LIMIT;
 
 pub struct Reporter {
     pub context: Context,
@@ -61,6 +61,10 @@ impl Reporter {
         self.context.learn(&event);
         self.events.push(event.clone());
         self.with_monitor(|monitor| monitor.post(event));
+    }
+
+    pub fn channel_to_the_monitor(&self) -> Option<Channel> {
+        self.monitor.as_ref()?.copy_of_the_channel()
     }
 
     pub fn hand_over_stderr(&mut self) {
@@ -146,19 +150,24 @@ impl Reporter {
 
     /// Returns whether it has let the step go in time.
     fn run_helper(&mut self, duty: Duty, descriptors: &[BorrowedFd<'_>], limit: Instant) -> bool {
-        let order = Order { duty, context: self.context.clone(), handoff: self.handoff().cloned() };
+        let order = Order {
+            duty,
+            context: self.context.clone(),
+            handoff: self.handoff().cloned(),
+            hold_ends: SystemTime::now() + limit.saturating_duration_since(Instant::now()),
+        };
         let Ok((helper, helpers_end)) = HelperLink::new(&order, descriptors) else { return false };
         self.with_monitor(|monitor| monitor.start_helper(helpers_end.as_fd()));
         if self.monitor.is_some() {
             drop(helpers_end);
-            return helper.await_release(limit);
+            return helper.await_release(limit, false);
         }
         // If a failed monitor has started one too, only one of them gets the order.
         let program =
             self.program.clone().unwrap_or_else(|| plugin_path().with_file_name(MONITOR_NAME));
         let step = &self.context.step;
-        match orphan::start(protocol::command(&program, role::LAUNCH_HELPER, step, helpers_end)) {
-            Ok(_) => helper.await_release(limit),
+        match orphan::start(&program, protocol::arguments(role::LAUNCH_HELPER, step), helpers_end) {
+            Ok(_) => helper.await_release(limit, true),
             Err(error) => {
                 slurm::log::error(&format!("cannot start {}: {error}", program.display()));
                 false

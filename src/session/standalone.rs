@@ -4,7 +4,7 @@ use crate::slurm::log;
 use nix::poll::PollFlags;
 
 use oomreport::Line;
-use oomwatch::cgroups::Headroom;
+use oomwatch::cgroups::{Headroom, Members};
 use oomwatch::checkpoint::Checkpoint;
 use oomwatch::config::Config;
 use oomwatch::context::Context;
@@ -65,9 +65,9 @@ impl Standalone {
             && !std::mem::replace(&mut self.has_stopped, true)
         {
             // This also ends whatever a dead monitor has left suspended.
-            signals::kill_parents_first(context.users_threads());
+            signals::kill_parents_first(context.users(Members::Processes));
         }
-        self.sinks.handoff.judge(false, context);
+        self.sinks.handoff.judge(self.scanner.group_kill.was_in_time(context), context);
         self.sinks.send(context);
         let summary = if kind >= SyncKind::Flush { self.sinks.narration.sum_up() } else { None };
         self.write(summary, if kind == SyncKind::Flush { limit } else { Instant::now() });

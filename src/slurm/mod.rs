@@ -11,6 +11,7 @@ mod bindings {
 }
 pub mod log;
 pub mod orphan;
+pub mod submission;
 
 use bindings as sys;
 pub use bindings::spank_t;

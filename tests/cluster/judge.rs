@@ -36,25 +36,30 @@ fn between<'a>(text: &'a str, before: &str, after: &str) -> Option<&'a str> {
 
 fn kernels_victims(kmsg: &str) -> Vec<Victim> {
     let (mut victims, mut cgroup, mut group_of) = (Vec::<Victim>::new(), None, None);
+    // The latest line that was left out, since a stop's group kill seemed to have taken it along.
+    let (mut is_in_a_stop, mut taken_along) = (false, None);
     for (prefix, text) in kmsg.lines().filter_map(|line| line.split_once(';')) {
         if !prefix.split(',').next().unwrap().parse().is_ok_and(|priority: u32| priority < 8) {
             continue;
         }
         if text.starts_with("oom-kill:") {
             cgroup = between(text, "task_memcg=", ",task=").map(String::from);
+            is_in_a_stop = false;
         } else if text.contains("due to memory.oom.group") {
+            victims.extend(taken_along.take());
+            is_in_a_stop = text.contains("/user/task_");
             group_of = victims.last().map(|first| first.pid);
         } else if text.contains("is already exiting") {
-            cgroup = None;
+            (cgroup, taken_along) = (None, None);
         } else if let Some(pid) = between(text, ": Killed process ", " ") {
             let pid = pid.parse().unwrap();
-            if group_of.take_if(|first| *first == pid).is_none() {
-                victims.push(Victim {
-                    pid,
-                    cgroup: cgroup.take(),
-                    uptime_us: prefix.split(',').nth(2).unwrap().parse().unwrap(),
-                    line: text.into(),
-                });
+            let uptime_us = prefix.split(',').nth(2).unwrap().parse().unwrap();
+            let victim = Victim { pid, cgroup: cgroup.take(), uptime_us, line: text.into() };
+            taken_along = None;
+            if is_in_a_stop && !text.contains("UID:0 ") {
+                taken_along = Some(victim);
+            } else if group_of.take_if(|first| *first == pid).is_none() {
+                victims.push(victim);
             }
         }
     }

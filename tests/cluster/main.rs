@@ -51,6 +51,7 @@ mod scenes {
     mod outputs;
     mod package;
     mod peak;
+    mod programs;
     mod real_jobs;
     mod retry;
     mod sites;

@@ -195,3 +195,27 @@ fn when_slurmstepd_is_killed_the_monitor_reports_that_and_ends() {
     );
     assert_eq!(node.read("record").matches(&format!("\"pid\":{stepd_pid},")).count(), 1);
 }
+
+#[test]
+fn a_monitor_that_only_waits_for_a_processor_is_waited_for() {
+    let node = Node::new();
+    let stepd = Stepd::start(&node, "");
+    stepd.signal_monitor(Signal::SIGSTOP);
+    let monitor = stepd.await_monitor();
+    node.write(
+        &format!("/proc/{monitor}/task/{monitor}/stat"),
+        format!("{monitor} (m) R{}", " 0".repeat(49)),
+    );
+    node.kill(1, 71);
+    let wake = std::thread::spawn(move || {
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(monitor as i32), Signal::SIGCONT)
+    });
+    let outcome = stepd.finish();
+    assert!(
+        wake.join().unwrap().is_ok() && !outcome.slurmd.contains("the monitor"),
+        "{}",
+        outcome.slurmd
+    );
+    assert_eq!(outcome.victims(), "1/71/child");
+}

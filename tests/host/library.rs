@@ -11,7 +11,7 @@ fn it_exports_only_the_spank_symbols() {
     let mut names: Vec<_> = listing.lines().filter_map(|line| line.split(' ').nth(2)).collect();
     names.sort();
     let expected = "plugin_name plugin_type plugin_version slurm_spank_exit slurm_spank_init \
-                    slurm_spank_task_exit slurm_spank_task_init slurm_spank_task_post_fork spank_plugin_version";
+                    slurm_spank_init_post_opt slurm_spank_task_exit slurm_spank_task_init slurm_spank_task_post_fork spank_plugin_version";
     assert_eq!(names.join(" "), expected);
 }
 

@@ -6,6 +6,7 @@ mod build;
 mod devices;
 mod failed_reads;
 mod faults;
+mod group_kill;
 mod handover;
 mod launch;
 mod library;

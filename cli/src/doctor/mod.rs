@@ -55,7 +55,7 @@ fn examine(args: &Doctor, findings: &mut Findings) -> Option<Promise> {
     let sources = sources::check(&config, &site, findings);
     limits::check(&site, findings.about("limits"));
     limits::check_max_mem(&config, &site, findings.about("max_mem"));
-    retry::check(&config, &site, findings.about("retry"));
+    retry::check(&config, &site, &sources, findings.about("retry"));
     epilog::check(&config, &site, findings.about("epilog"));
     outputs::check(&config, &site.cgroup_conf, findings);
 

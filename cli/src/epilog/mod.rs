@@ -18,6 +18,8 @@ use std::time::Duration;
 
 pub const TIME_LIMIT: Duration = Duration::from_secs(45);
 const COMMAND_LIMIT: Duration = Duration::from_secs(10);
+/// For a helper that is still at work on the retry.
+const HELPER_PATIENCE: Duration = Duration::from_secs(15);
 /// A job's nodes begin one after another, so far apart, and all within the second time.
 const TURN: Duration = Duration::from_millis(500);
 const ALL_TURNS: Duration = Duration::from_secs(10);
@@ -45,11 +47,12 @@ pub fn run() {
     let Some((job, node)) = number("SLURM_JOB_ID").zip(variable("SLURMD_NODENAME")) else {
         return warn("this is for Slurm's Epilog, which sets SLURM_JOB_ID and SLURMD_NODENAME");
     };
-    let Some(left) = ForEpilog::take(&node, job) else { return };
     // Whatever hangs or panics there, this thread ends the process.
     let (sender, receiver) = channel();
     let _ = thread::Builder::new().spawn(move || {
-        after_a_kill(job, node, &left);
+        if let Some(left) = ForEpilog::take(&node, job, HELPER_PATIENCE) {
+            after_a_kill(job, node, &left);
+        }
         sender.send(())
     });
     if let Err(error) = receiver.recv_timeout(TIME_LIMIT) {

@@ -8,7 +8,7 @@ use super::{json, syslog};
 use crate::job_output::{MarkedLines, Reading};
 use crate::node::{self, NodeView};
 use crate::terminal::{counted, shown, warn};
-use oomparse::{Event, MAX_LINE, Reader, Stamp};
+use oomparse::{Event, Kill, MAX_LINE, Reader, SlurmPath, Stamp};
 use oomreport::{Record, Victim};
 
 /// So many skipped lines are named one by one, per input.
@@ -110,6 +110,12 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// Only the plugin sets `memory.oom.group` on a task's cgroup. Slurm's `--oom-kill-step` sets it above that.
+fn was_taken_along_by_a_stop(kill: &Kill<'_>) -> bool {
+    let group = kill.group.filter(|it| it.first_pid.is_some());
+    group.and_then(|it| SlurmPath::parse(it.cgroup)).is_some_and(|it| it.task.is_some())
+}
+
 impl Context<'_> {
     /// `reader` takes what the lines of JSON hold.
     fn take_from_text(&mut self, event: Event<'_>, reader: &mut Reader, emit: Emit<'_>) {
@@ -172,6 +178,7 @@ impl Context<'_> {
 
     fn take(&mut self, event: Event<'_>, emit: Emit<'_>) {
         match event {
+            Event::Kill(kill) if was_taken_along_by_a_stop(kill) => {}
             Event::Kill(kill) => {
                 let found = self.found(Victim::from_kill(kill), kill.stamp, Origin::Kernel);
                 let node = (self.detail == Detail::Report).then(|| NodeView::of(kill)).flatten();

@@ -2,15 +2,12 @@
 
 use crate::job_output::{Kind, Reading, Report, Sightings};
 use crate::terminal::shown_path;
-use oomreport::Cause;
+use oomreport::{Cause, kept_output};
+use oomslurm::State;
 use oomslurm::accounting::Run;
 use oomslurm::note::Note;
-use oomslurm::output::{Output, kept_output, resolved};
+use oomslurm::output::{Output, resolved};
 use std::path::{Path, PathBuf};
-
-/// In any other state the job goes on, or its node may not have told all.
-const FINAL_STATES: [&str; 7] =
-    ["COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED", "DEADLINE", "OUT_OF_MEMORY"];
 
 pub struct Answer<'a> {
     /// Oldest first.
@@ -109,14 +106,10 @@ impl<'a> Answer<'a> {
     }
 
     fn latest_kill(&self) -> Option<Kill> {
-        let has_shown_kill = self.runs.iter().any(Run::shows_a_kill);
         let of_slurm = self.sightings.strongest().is_some_and(|sign| sign.kind == Kind::SlurmsKill);
+        let run_in_the_output = self.run_in_the_output();
         self.runs.iter().enumerate().rev().find_map(|(index, run)| {
-            // With --open-mode=append, one file has all runs, and its report is that of the last with a kill.
-            let is_last = index + 1 == self.runs.len();
-            let may_be_its = run.shows_a_kill()
-                || !(has_shown_kill
-                    || (is_last && index > 0 && self.report.is_of_an_earlier_run()));
+            let may_be_its = run_in_the_output == Some(index);
             let in_the_output = (may_be_its && self.report.has_victim())
                 .then(|| (self.file.clone(), self.report.clone()));
             let report = kept_report(run, index + 1).or(in_the_output);
@@ -130,15 +123,23 @@ impl<'a> Answer<'a> {
         })
     }
 
+    /// Which run the output's kill belongs to. With `--open-mode=append`, one file has all runs.
+    fn run_in_the_output(&self) -> Option<usize> {
+        let last_started = self.runs.iter().rposition(|run| run.state != State::Pending)?;
+        let named = self.report.run().filter(|_| self.report.has_victim());
+        let with_a_kill = || self.runs.iter().rposition(Run::shows_a_kill);
+        let is_earlier = self.report.is_of_an_earlier_run() && last_started + 1 == self.runs.len();
+        let by_its_end = last_started.saturating_sub(is_earlier.into());
+        let index = named.map(|run| run.saturating_sub(1)).or_else(with_a_kill);
+        Some(index.unwrap_or(by_its_end).min(last_started))
+    }
+
     /// "No kill" needs evidence that somebody watched the job. A node may lack the plugin, so its silence is none.
     fn without_a_kill(&self, no_output: Option<String>, slurm_looks: &dyn Fn() -> bool) -> Verdict {
         let Self { runs, latest, .. } = self;
-        let reason = if matches!(
-            latest.state.as_str(),
-            "PENDING" | "RUNNING" | "SUSPENDED" | "REQUEUED" | "COMPLETING"
-        ) {
+        let reason = if latest.state.is_active() {
             "It has not ended yet. So far there is no sign of a kill.".into()
-        } else if !FINAL_STATES.contains(&latest.state.as_str()) {
+        } else if !latest.state.has_ended_in_order() {
             "There is no sign of a kill, but its node may not have reported everything.".into()
         } else if runs.len() == 1 && latest.steps.is_empty() && latest.output.node.is_empty() {
             return Verdict::NoKill("It never ran.".into());
@@ -166,7 +167,7 @@ impl<'a> Answer<'a> {
 
     /// Whether the output's peak is that of the job's last run.
     pub fn has_peak(&self) -> bool {
-        FINAL_STATES.contains(&self.latest.state.as_str()) && !self.report.peak_lines().is_empty()
+        self.latest.state.has_ended_in_order() && !self.report.peak_lines().is_empty()
     }
 
     /// With several nodes, the output has only that of one.

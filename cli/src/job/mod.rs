@@ -11,9 +11,9 @@ use oomslurm::accounting::{self, Run};
 use oomslurm::conf::Conf;
 use oomslurm::output::Output;
 use oomslurm::queue::NamedJob;
-use oomslurm::{Client, JobId, Programs};
+use oomslurm::{Client, JobId, JobSelection, Programs, State};
 use overview::ArrayOverview;
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::time::Duration;
@@ -23,22 +23,28 @@ const RECENT_DAYS: u32 = 7;
 const MAX_RUNS: u32 = 100;
 
 pub fn run(args: &args::Job, out: &mut impl Write) -> io::Result<bool> {
-    let slurm = Programs::on_the_path(COMMAND_LIMIT);
-    let counts_kills =
-        LazyCell::new(|| Conf::of_controller(&slurm).is_ok_and(|conf| counts_kills(&conf)));
-    let counts_kills = || *counts_kills;
+    let usual_cluster = std::env::var("SLURM_CLUSTERS")
+        .ok()
+        .filter(|it| !it.is_empty() && !it.contains(',') && it != "all");
     if args.ids.is_empty() {
-        return recent(args, &slurm, out);
+        return recent(args, &Programs::on_the_path(COMMAND_LIMIT).on_cluster(usual_cluster), out);
     }
-    let mut is_sound = true;
-    for id in args.ids.iter().flatten() {
-        let (jobs, accounting_error) = look_up(&slurm, id);
+    let (mut is_sound, mut clusters) = (true, HashMap::new());
+    for JobSelection { job: id, cluster, .. } in args.ids.iter().flatten() {
+        let (slurm, counts) = &*clusters.entry(cluster).or_insert_with(|| {
+            let cluster = cluster.clone().or(usual_cluster.clone());
+            (Programs::on_the_path(COMMAND_LIMIT).on_cluster(cluster), OnceCell::new())
+        });
+        let counts_kills =
+            || *counts.get_or_init(|| Conf::of_controller(slurm).is_ok_and(|it| counts_kills(&it)));
+        let (jobs, accounting_error) = look_up(slurm, id);
         let (mut overview, mut text) = (ArrayOverview::default(), Vec::new());
         for answer in jobs
             .iter()
             .filter_map(|runs| Answer::new(runs, accounting_error.as_deref(), &counts_kills))
         {
-            if answer.runs.iter().all(|run| run.state.is_empty()) && answer.kill().is_none() {
+            if answer.runs.iter().all(|run| run.state == State::Unknown) && answer.kill().is_none()
+            {
                 is_sound = false;
                 warn(format_args!("job {id}: {}", accounting_error.as_deref().unwrap_or_default()));
             }
@@ -73,7 +79,7 @@ fn recent(args: &args::Job, slurm: &dyn Client, out: &mut impl Write) -> io::Res
     // Reading every output of a week could take hours.
     jobs.retain(|runs| {
         runs.iter()
-            .any(|run| run.shows_a_kill() || run.may_hide_a_kill() || run.state == "REQUEUED")
+            .any(|run| run.shows_a_kill() || run.may_hide_a_kill() || run.state == State::Requeued)
     });
     let answers = jobs.iter().filter_map(|runs| Answer::new(runs, None, &|| false));
     let answers = Vec::from_iter(answers.filter(|answer| answer.kill().is_some()));
@@ -124,7 +130,7 @@ fn look_up(slurm: &dyn Client, id: &JobId) -> (Vec<Vec<Run>>, Option<String>) {
 }
 
 fn runs_of(NamedJob { state, restarts, output }: NamedJob) -> Vec<Run> {
-    let earlier = Run { state: "REQUEUED".into(), output, ..Run::default() };
+    let earlier = Run { state: State::Requeued, output, ..Run::default() };
     let mut runs = vec![earlier.clone(); restarts.min(MAX_RUNS) as usize];
     runs.push(Run { state, ..earlier });
     runs

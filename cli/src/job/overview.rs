@@ -3,6 +3,7 @@
 use super::answer::{Answer, Verdict};
 use super::print::size;
 use crate::terminal::{Style, cell, counted, local_time, paint, shown, table};
+use oomslurm::State;
 use std::io::{self, Write};
 
 /// What the overview needs of an element. An array can have a million, so their answers are not kept.
@@ -25,14 +26,15 @@ impl ArrayOverview {
         let (latest, count) = (answer.latest, answer.latest.output.id.count());
         let kill = answer.kill();
         let is_cured = kill.is_none_or(|kill| kill.run < answer.runs.len());
-        let is_done = latest.state == "COMPLETED" && is_cured;
+        let is_done = latest.state == State::Completed && is_cured;
         self.elements += count;
         self.killed += u64::from(kill.is_some());
         self.retried += u64::from(
-            kill.is_some() && (is_cured || latest.state == "REQUEUED" || answer.runs.len() > 1),
+            kill.is_some()
+                && (is_cured || latest.state == State::Requeued || answer.runs.len() > 1),
         );
         self.done += u64::from(is_done);
-        if matches!(latest.state.as_str(), "PENDING" | "RUNNING" | "SUSPENDED" | "REQUEUED") {
+        if latest.state.is_active() {
             self.unfinished += count;
         } else if matches!(answer.verdict, Verdict::CannotTell(_)) {
             self.unknown += count;
@@ -107,7 +109,7 @@ pub fn write_recent(out: &mut impl Write, answers: &[Answer], days: u32) -> io::
                     .or(answer.advice().suggested_mb)
                     .map(|mb| format!("--mem={}", size(mb))),
             ),
-            shown(&answer.latest.state),
+            shown(answer.latest.state.word()),
         ]
     };
     table(

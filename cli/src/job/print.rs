@@ -37,7 +37,7 @@ pub fn json(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
         more_memory_helps: advice.more_memory_helps,
         suggested_mem_mb: advice.suggested_mb,
         source: advice.source,
-        state: Some(answer.latest.state.as_str()).filter(|state| !state.is_empty()),
+        state: Some(answer.latest.state.word()).filter(|state| !state.is_empty()),
         runs: answer.runs.len(),
         oom_run: answer.kill().map(|kill| kill.run),
         failure: answer
@@ -54,7 +54,7 @@ pub fn json(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
 pub fn text(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
     let Answer { runs, latest, .. } = answer;
     let state =
-        Some(&latest.state).filter(|it| !it.is_empty()).map(|it| format!(" ({})", shown(it)));
+        Some(latest.state.word()).filter(|it| !it.is_empty()).map(|it| format!(" ({})", shown(it)));
     let job = paint(Style::Bold, format!("Job {}{}:", latest.output.id, state.unwrap_or_default()));
     let signs = |known| answer.sightings.describe(&shown_path(&answer.file), known).concat();
     let (headline, lines) = match &answer.verdict {

@@ -33,6 +33,10 @@ pub struct Report {
     /// The lines of a later run, until that has a victim of its own.
     next_run: Option<Vec<String>>,
     peak: Vec<String>,
+    /// The run that the latest lines are from, if the output names it.
+    current_run: Option<usize>,
+    /// The run that the report is from, if the output shows that.
+    run: Option<usize>,
 }
 
 impl Report {
@@ -55,6 +59,19 @@ impl Report {
 
     fn keep(&mut self, line: &str, is_victim: bool) {
         let sentence = line.strip_prefix(Line::PREFIX).unwrap_or_default();
+        let number = sentence
+            .strip_prefix(Line::RUN_START)
+            .and_then(|it| it.split('.').next()?.parse().ok());
+        if let Some(run) = number {
+            (self.current_run, self.peak) = (Some(run), Vec::new());
+            if self.has_victim {
+                self.run = self.run.or(Some(1).filter(|_| run == 2));
+                self.next_run = Some(Vec::new());
+            }
+        }
+        if is_victim {
+            self.run = self.current_run;
+        }
         if sentence.starts_with(Peak::LINE_START) {
             self.peak = vec![shown(line)];
             return;
@@ -80,6 +97,11 @@ impl Report {
 
     pub fn is_of_an_earlier_run(&self) -> bool {
         self.next_run.is_some()
+    }
+
+    /// It counts from 1.
+    pub fn run(&self) -> Option<usize> {
+        self.run
     }
 
     pub fn lines(&self) -> &[String] {

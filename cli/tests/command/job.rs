@@ -247,3 +247,26 @@ fn the_epilog_succeeds_outside_slurm_and_with_no_kill() {
     let ran = feed(command(&[]).envs(slurms), "");
     assert_eq!((ran.code, ran.err + &ran.out), (0, String::new()));
 }
+
+#[test]
+fn a_run_that_has_not_started_or_began_later_is_not_blamed() {
+    let kill = "error: task0: [a] terminated by OOM killer.\noom-detect: Job 7 reached its limit of 30M of host memory on n1.\n";
+    let second_run = "oom-detect: This is run 2. The job was requeued.\n";
+    for (state, text, run) in [
+        ("PENDING", kill.into(), 1),
+        ("COMPLETED", [kill, second_run].concat(), 1),
+        ("FAILED", [kill, second_run, kill].concat(), 2),
+    ] {
+        let site = Site::new(&["7|7|REQUEUED||", &format!("7|7|{state}||")]);
+        site.write("slurm-7.out", text);
+        assert_eq!(site.job(&["--json", "7"]).column("oom_run"), json!([run]), "{state}");
+    }
+}
+
+#[test]
+fn an_id_with_a_cluster_is_looked_up_there() {
+    let site = Site::new(&["7|7|OUT_OF_MEMORY||"]);
+    std::fs::rename(site.0.path().join("rows"), site.0.path().join("rows-b")).unwrap();
+    site.write("rows", "");
+    assert_eq!(site.job(&["--json", "7;b", "7"]).column("oom"), json!([true, null]));
+}

@@ -8,7 +8,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::time::{ClockId, clock_gettime};
 use oomparse::cgroup::{self, Version, counter};
 use oomreport::Memory;
-use oomwatch::cgroups::{self, Hierarchy, HostMemory, Mark, StepCgroups, meminfo_kb};
+use oomwatch::cgroups::{self, Hierarchy, HostMemory, Mark, Members, StepCgroups, meminfo_kb};
 use std::fs;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -200,7 +200,7 @@ impl Node for LinuxNode {
     }
 
     fn pids(&self) -> Vec<u32> {
-        let mut pids = self.files().processes(&self.cgroups.step);
+        let mut pids = self.files().members(&self.cgroups.step, Members::Processes);
         pids.retain(|&pid| pid != self.stepd_pid);
         pids
     }

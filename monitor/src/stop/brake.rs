@@ -8,20 +8,25 @@ use super::trigger::Trigger;
 use crate::watchdog;
 use nix::poll::PollFlags;
 use nix::sys::signal::Signal;
-use oomwatch::cgroups::Headroom;
+use oomwatch::cgroups::{Headroom, Members};
 use oomwatch::context::Context;
+use oomwatch::priority::{self, Priority};
 use oomwatch::protocol::Doorbell;
 use oomwatch::sources::counters::Counters;
 use oomwatch::timing::{LINE_PATIENCE, STOP_HEADROOM_LIMIT, SUSPENSION_LIMIT};
 use oomwatch::{fault, namespaces, signals, wait};
 use std::collections::BTreeSet;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
 use std::sync::mpsc::Sender;
 use std::time::Instant;
 
 /// A process can fork while the others are being suspended. A step that keeps doing that never stands still.
 const MAX_ROUNDS: usize = 16;
+/// Each SIGSTOP makes the kernel go through all threads of the process. So one with more threads gets SIGKILL,
+/// which reaches them all in one call.
+const MAX_SUSPENDED_THREADS: usize = 128;
 
 /// What was seen once the step was suspended.
 #[derive(Debug, Default)]
@@ -32,6 +37,13 @@ pub struct Standstill {
     pub kills: u64,
     /// The victims that still had their files open. No parent had reaped them, and no reader had seen a pipe end.
     pub caught: Vec<u32>,
+}
+
+/// The threads that have got a signal. A process that was killed stands for its threads.
+#[derive(Default)]
+struct Halted {
+    suspended: BTreeSet<u32>,
+    killed: BTreeSet<u32>,
 }
 
 pub struct Brake {
@@ -51,8 +63,12 @@ impl Brake {
 
     /// The stop's own thread. It drops `ready` when it watches.
     pub fn apply_at_a_kill(&self, counters: Option<Counters>, reads_log: bool, ready: Sender<()>) {
-        take_priority();
-        let mut trigger = counters.filter(|_| reads_log).and_then(Trigger::new);
+        // A cgroup can refuse real-time priority, and then the nice value counts. Both act on this thread alone.
+        let _ = rustix::process::setpriority_process(None, -20);
+        priority::set(0, Priority::Urgent);
+        let mut trigger = counters
+            .filter(|_| reads_log)
+            .and_then(|it| Trigger::new(it, self.context.cgroups.as_ref()?));
         drop(ready);
         match &mut trigger {
             Some(trigger) => trigger.wait(&self.trigger),
@@ -63,79 +79,95 @@ impl Brake {
 
     pub fn apply(&self, trigger: Option<Trigger>) {
         let watchdog = watchdog::die_after(SUSPENSION_LIMIT);
-        let mut suspended = BTreeSet::new();
-        let stands_still =
-            self.switch.as_ref().is_some_and(DeadMansSwitch::arm) && self.suspend(&mut suspended);
-        let seen = trigger.filter(|_| stands_still).map(|it| self.catch_victims(it));
-        let _ = self
-            .standstill
-            .set(Standstill { has_suspended: !suspended.is_empty(), ..seen.unwrap_or_default() });
+        let mut halted = Halted::default();
+        let stands_still = self.switch.as_ref().is_some_and(DeadMansSwitch::arm)
+            && (0..MAX_ROUNDS).any(|_| !self.halt_new_threads(&mut halted));
+        let seen = trigger.filter(|_| stands_still).map(|it| catch_victims(it, &halted));
+        let has_suspended = !halted.suspended.is_empty();
+        let _ = self.standstill.set(Standstill { has_suspended, ..seen.unwrap_or_default() });
         fault::pause_if("suspended");
         // slurmstepd allocates when a task ends. If the victim's memory is not free by then, it can be the next.
-        if !suspended.is_empty() {
+        if has_suspended && halted.killed.is_empty() {
             wait::at_most(STOP_HEADROOM_LIMIT, || self.context.headroom() >= Headroom::Ample);
         }
         // Children first: the end of a parent can wake its suspended children.
-        signals::parents_first(self.context.users_threads())
-            .iter()
-            .rev()
-            .filter(|it| suspended.contains(it))
-            .for_each(|&it| send(it, Signal::SIGKILL));
-        signals::kill_parents_first(self.context.users_threads());
+        let order = signals::parents_first(self.context.users(Members::Processes));
+        let suspended = order.iter().rev().filter(|it| halted.suspended.contains(it));
+        suspended.for_each(|&pid| signals::send(pid, Signal::SIGKILL));
+        signals::kill_parents_first(self.context.users(Members::Processes));
         drop(watchdog);
     }
 
-    /// Every thread by itself. Returns whether none can run on.
+    /// Returns whether there were any.
+    fn halt_new_threads(&self, halted: &mut Halted) -> bool {
+        let threads = if halted.killed.is_empty() {
+            self.context.users(Members::Threads)
+        } else {
+            Vec::new()
+        };
+        if halted.killed.is_empty() && threads.len() <= MAX_SUSPENDED_THREADS {
+            return self.suspend(threads, halted);
+        }
+        let mut processes = self.context.users(Members::Processes);
+        processes.retain(|pid| !halted.killed.contains(pid));
+        let (crowded, others): (Vec<u32>, Vec<u32>) =
+            processes.iter().partition(|&&pid| thread_count(pid) > MAX_SUSPENDED_THREADS);
+        let has_suspended = match crowded.is_empty() && halted.killed.is_empty() {
+            true => self.suspend(threads, halted),
+            false => {
+                self.suspend(others.into_iter().flat_map(signals::threads_of).collect(), halted)
+            }
+        };
+        crowded.iter().for_each(|&pid| signals::send(pid, Signal::SIGKILL));
+        halted.killed.extend(&crowded);
+        has_suspended || !crowded.is_empty()
+    }
+
+    /// Every thread by itself. Returns whether any was new.
     ///
     /// A shell with job control goes on when its child is suspended, so the tasks go first, and then the lowest pids.
-    fn suspend(&self, suspended: &mut BTreeSet<u32>) -> bool {
-        (0..MAX_ROUNDS).any(|_| {
-            let new = &BTreeSet::from_iter(self.context.users_threads()) - suspended;
-            let (tasks, others): (Vec<u32>, Vec<u32>) =
-                new.iter().partition(|it| self.context.running_tasks.contains(it));
-            tasks.into_iter().chain(others).for_each(|thread| send(thread, Signal::SIGSTOP));
-            suspended.extend(&new);
-            new.is_empty()
-        })
+    fn suspend(&self, mut threads: Vec<u32>, halted: &mut Halted) -> bool {
+        threads.retain(|it| !halted.suspended.contains(it));
+        threads.sort_unstable_by_key(|it| (!self.context.running_tasks.contains(it), *it));
+        threads.iter().for_each(|&thread| suspend_thread(thread));
+        halted.suspended.extend(&threads);
+        !threads.is_empty()
     }
+}
 
-    fn catch_victims(&self, mut trigger: Trigger) -> Standstill {
-        let mut seen = Standstill { kills: trigger.counters.total(), ..Standstill::default() };
-        let limit = Instant::now() + LINE_PATIENCE;
-        // A process gives its memory back before it closes its files. This list does not touch that memory.
-        let has_open_files = |pid: u32| {
-            std::fs::read_dir(format!("/proc/{pid}/fd"))
-                .is_ok_and(|mut it| it.next().is_some_and(|it| it.is_ok()))
-        };
-        while (seen.caught.len() as u64) < seen.kills
-            && let Some(pid) = trigger.next_victim(limit)
+/// The folder has a link for each thread, besides its own two.
+fn thread_count(pid: u32) -> usize {
+    let links = std::fs::metadata(format!("/proc/{pid}/task")).map_or(0, |it| it.nlink());
+    usize::try_from(links.saturating_sub(2)).unwrap_or(usize::MAX)
+}
+
+fn catch_victims(mut trigger: Trigger, halted: &Halted) -> Standstill {
+    let mut seen = Standstill { kills: trigger.counters.total(), ..Standstill::default() };
+    let (limit, mut lines) = (Instant::now() + LINE_PATIENCE, 0);
+    while (seen.caught.len() as u64) < seen.kills
+        && let Some(pid) = trigger.next_victim(limit, lines < seen.kills)
+    {
+        lines += 1;
+        let is_ours =
+            |thread: &u32| halted.suspended.contains(thread) || halted.killed.contains(&pid);
+        if !seen.caught.contains(&pid)
+            && signals::threads_of(pid).filter(is_ours).any(|it| has_open_files(pid, it))
         {
-            if has_open_files(pid) && !self.is_a_strangers(pid) {
-                seen.caught.push(pid);
-            }
+            seen.caught.push(pid);
         }
-        if namespaces::has_the_kernels_pids("self") { seen } else { Standstill::default() }
     }
+    if namespaces::has_the_kernels_pids("self") { seen } else { Standstill::default() }
+}
 
-    /// v1 shows any process that is ending in the root cgroup.
-    fn is_a_strangers(&self, pid: u32) -> bool {
-        !self.context.owns(pid)
-            && oomwatch::cgroups::of_process(pid).is_ok_and(|(_, path)| path != b"/")
-    }
+/// A process gives its memory back before it closes its files, which it does when its last thread lets go of them.
+/// This list does not touch that memory.
+fn has_open_files(pid: u32, thread: u32) -> bool {
+    let files = std::fs::read_dir(format!("/proc/{pid}/task/{thread}/fd"));
+    files.is_ok_and(|mut it| it.next().is_some_and(|it| it.is_ok()))
 }
 
 #[allow(unsafe_code)]
-fn send(thread: u32, signal: Signal) {
+fn suspend_thread(thread: u32) {
     // SAFETY: the call takes two numbers.
-    unsafe { libc::syscall(libc::SYS_tkill, thread, signal as libc::c_int) };
-}
-
-/// Both act on this thread alone. A cgroup can refuse real-time priority, and then the other counts.
-#[allow(unsafe_code)]
-fn take_priority() {
-    let _ = rustix::process::setpriority_process(None, -20);
-    // SAFETY: the parameter outlives the call.
-    unsafe {
-        libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: 1 })
-    };
+    unsafe { libc::syscall(libc::SYS_tkill, thread, libc::SIGSTOP) };
 }

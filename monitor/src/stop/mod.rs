@@ -1,15 +1,18 @@
 //! Ends the step after a proven kill, where the user or the site has asked for that.
 //!
-//! A victim's parent runs its next line as soon as it sees the victim's end. So the step is suspended first,
-//! by a thread that waits for nothing else. The tasks are killed when the job has headroom again.
+//! A victim's parent runs its next line as soon as it sees the victim's end. On cgroup v2 the kernel kills the
+//! victim's whole task. Besides, the step is suspended by a thread that waits for nothing else. What is left
+//! of it is killed when the job has headroom again.
 
 mod brake;
 mod dead_mans_switch;
+pub mod other_nodes;
 mod trigger;
 
 use brake::{Brake, Standstill};
 use oomreport::{Role, Victim};
 use oomwatch::context::Context;
+use oomwatch::scanner::Scanner;
 use oomwatch::sources::counters::Counters;
 use oomwatch::threads::{WithoutThread, Worker};
 use std::sync::Arc;
@@ -68,14 +71,22 @@ impl Stop {
         self.brake.standstill.get().is_some_and(|it| it.has_suspended)
     }
 
-    /// Whether the step stood still before any process could notice a victim's end. Ask when all kills are in.
-    pub fn was_in_time(&self) -> bool {
-        let Some(Standstill { kills: kills @ 1.., caught, .. }) = self.brake.standstill.get()
-        else {
-            return false;
-        };
-        let mut before_it =
-            self.victims.iter().take(usize::try_from(*kills).unwrap_or(usize::MAX)).flatten();
-        !self.has_an_unknown_victim && before_it.all(|pid| caught.contains(pid))
+    /// Whether the step was stopped before any process could notice a victim's end. Ask when all kills are in.
+    pub fn was_in_time(&self, scanner: &Scanner, context: &Context) -> bool {
+        let standstill = self.brake.standstill.get().filter(|it| it.kills > 0);
+        // If the victim was gone while the kernel was still at work, the reader of its pipe may have run on.
+        let was_overtaken = standstill
+            .zip(scanner.counters.clone())
+            .is_some_and(|(it, mut now)| now.total() > it.kills);
+        standstill.is_some_and(|it| self.has_caught_all(it))
+            || (scanner.group_kill.was_in_time(context) && !was_overtaken)
+    }
+
+    fn has_caught_all(&self, Standstill { kills, caught, .. }: &Standstill) -> bool {
+        let kills = usize::try_from(*kills).unwrap_or(usize::MAX);
+        let mut before_it = self.victims.iter().take(kills).flatten();
+        // In a storm, the reports may lack pids that the brake has seen.
+        caught.len() >= kills
+            || (!self.has_an_unknown_victim && before_it.all(|pid| caught.contains(pid)))
     }
 }

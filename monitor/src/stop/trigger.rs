@@ -2,9 +2,13 @@
 //!
 //! The kernel prints its report, raises the counter, sends SIGKILL, and prints `Killed process`. Any line of
 //! the log wakes this, and one read of the counter then proves a kill. No line is parsed before that.
+//! On cgroup v1 the kernel also signals that it is about to choose a victim, which gives a head start.
 
+use crate::notifier::Notifier;
 use nix::poll::PollFlags;
+use oomparse::cgroup::Version;
 use oomparse::{KmsgRecord, Message};
+use oomwatch::cgroups::StepCgroups;
 use oomwatch::protocol::Doorbell;
 use oomwatch::sources::counters::Counters;
 use oomwatch::sources::kmsg::{Position, RECORD_BYTES};
@@ -24,11 +28,14 @@ pub struct Trigger {
     /// No line about a kill of the step's lies before this.
     log: Position,
     spare: Position,
+    notifier: Option<Notifier>,
 }
 
 impl Trigger {
-    pub fn new(counters: Counters) -> Option<Self> {
+    pub fn new(counters: Counters, cgroups: &StepCgroups) -> Option<Self> {
+        let is_v1 = cgroups.hierarchy.version == Version::V1;
         Some(Self {
+            notifier: is_v1.then(|| Notifier::open(cgroups).ok()).flatten(),
             counters,
             log: Position::at_the_end().ok()?,
             spare: Position::at_the_end().ok()?,
@@ -56,18 +63,24 @@ impl Trigger {
             }
             let interests =
                 [doorbell.as_fd(), self.log.file.as_fd()].map(|it| (it, PollFlags::POLLIN));
+            let interests =
+                interests.into_iter().chain(self.notifier.as_ref().map(Notifier::interest));
             let ready = wait::until(interests, is_alert.then_some(began));
             if ready.has(0) {
                 return;
             }
-            if ready.has(1) {
+            if ready.has(2) {
+                self.notifier.iter().for_each(|it| _ = it.reset());
+            }
+            if ready.any() {
                 alert_until = Instant::now() + ALERT;
             }
         }
     }
 
-    /// The pid of the next `Killed process` line, whoever's it is. `None` when the time is over.
-    pub fn next_victim(&mut self, limit: Instant) -> Option<u32> {
+    /// The pid of the next `Killed process` line, whoever's it is. `None` when the time is over, or at the log's end
+    /// unless it `waits`.
+    pub fn next_victim(&mut self, limit: Instant, waits: bool) -> Option<u32> {
         let mut buffer = [0; RECORD_BYTES];
         while Instant::now() < limit {
             match self.log.file.read(&mut buffer) {
@@ -80,7 +93,7 @@ impl Trigger {
                         return Some(killed.pid);
                     }
                 }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                Err(error) if waits && error.kind() == ErrorKind::WouldBlock => {
                     std::thread::sleep(SHORTEST_PAUSE)
                 }
                 _ => return None,

@@ -1,7 +1,7 @@
 //! Stands in for Slurm's commands. Its job and its limits start as a real Slurm printed them.
 
 use oomslurm::{Client, Error, User};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
 pub type Row = HashMap<String, String>;
@@ -18,6 +18,8 @@ pub struct Controller {
     pub earlier_runs: Vec<(&'static str, &'static str)>,
     /// Those that change something, each with who made it.
     pub changes: RefCell<Vec<String>>,
+    /// What all calls have cost the controller. squeue loads the partitions too.
+    pub rpcs: Cell<u32>,
 }
 
 pub fn set(row: &mut Row, settings: &str) {
@@ -41,6 +43,7 @@ impl Controller {
             twists: Vec::new(),
             earlier_runs: Vec::new(),
             changes: RefCell::default(),
+            rpcs: Cell::new(0),
         };
         let (command, output) = slurm.captured("squeue");
         let columns = command
@@ -90,6 +93,10 @@ impl Controller {
 }
 
 impl Client for Controller {
+    fn is_root(&self) -> bool {
+        true
+    }
+
     fn run_as(
         &self,
         user: Option<User>,
@@ -97,6 +104,7 @@ impl Client for Controller {
         arguments: &[&str],
     ) -> Result<Vec<u8>, Error> {
         let command = format!("{program} {}", arguments.join(" "));
+        self.rpcs.set(self.rpcs.get() + if program == "squeue" { 2 } else { 1 });
         let value = |start| arguments.iter().find_map(|it| it.strip_prefix(start));
         if !["squeue", "sacct", "show"].iter().any(|word| command.contains(word)) {
             self.changes
@@ -111,7 +119,9 @@ impl Client for Controller {
             [_, _, "show", what, ..] => self.captured(what).1,
             _ => {
                 let mut rows = self.rows.borrow_mut();
-                if arguments[0] == "requeue" && rows[0]["State"] == "RUNNING" {
+                if arguments[0] == "requeue"
+                    && ["RUNNING", "SUSPENDED"].contains(&&*rows[0]["State"])
+                {
                     let restarts = rows[0]["RestartCnt"].parse::<u32>().unwrap() + 1;
                     set(&mut rows[0], &format!("State=PENDING RestartCnt={restarts}"));
                 }

@@ -4,8 +4,10 @@ mod controller;
 
 use controller::{Controller, error, set};
 use jiff::{SignedDuration, Timestamp};
-use oom_detect_monitor::helper::{Clock, obey};
-use oomreport::{Cause, MemoryOption, Outcome};
+use oom_detect_monitor::helper::obey;
+use oom_detect_monitor::retry::{Hold, Pace};
+use oomreport::{Cause, MemoryOption, Outcome, kept_output};
+use oomslurm::conf::Conf;
 use oomwatch::config::Config;
 use oomwatch::context::Context;
 use oomwatch::handoff::{Handoff, Script};
@@ -14,10 +16,10 @@ use oomwatch::step::Step;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
-const REQUEUE: &str = "user scontrol requeue Incomplete 7";
-const RESIZE: &str = "user scontrol update JobId=7 MinMemoryNode=171";
+const REQUEUE: &str = "root scontrol requeue Incomplete 7";
+const RESIZE: &str = "root scontrol --uid=alice update JobId=7 MinMemoryNode=171";
 
 /// A job with `--mem=60 --oom-retry=2` whose script stood still at a kill, and then got SIGKILL.
 struct Case {
@@ -26,6 +28,17 @@ struct Case {
     handoff: Handoff,
     script_status: i32,
     folder: tempfile::TempDir,
+    hold: Until,
+}
+
+struct Until(Instant);
+
+impl Hold for Until {
+    fn is_on(&self) -> bool {
+        Instant::now() < self.0
+    }
+
+    fn release(&self) {}
 }
 
 impl Case {
@@ -53,6 +66,7 @@ impl Case {
             handoff,
             script_status: 9,
             folder: tempfile::tempdir().unwrap(),
+            hold: Until(Instant::now() + Duration::from_secs(600)),
         }
     }
 
@@ -61,23 +75,29 @@ impl Case {
     }
 
     /// Returns the calls that changed something, what the user was told, and whether the output was moved aside.
-    fn run(self) -> (Vec<String>, String, bool) {
+    fn run(&self) -> (Vec<String>, String, bool) {
         let path = self.folder.path().join(std::ffi::OsStr::from_bytes(b"caf\xe9.out"));
         let (output, (scripts, helpers)) = (File::create(&path).unwrap(), Channel::pair().unwrap());
         scripts.send(&true, &[output.as_fd(), output.as_fd()]).unwrap();
         let order = Order {
             duty: Duty::Retry { script_status: self.script_status },
-            context: self.context,
-            handoff: Some(self.handoff),
+            context: self.context.clone(),
+            handoff: Some(self.handoff.clone()),
+            hold_ends: SystemTime::now(),
         };
-        let clock = Clock { hold: Duration::from_secs(2), pause: Duration::from_millis(50) };
-        obey(&order, vec![output.into(), helpers], &self.slurm, &clock, &|| {});
+        let pace = Pace { pause: Duration::from_millis(10), patience: Duration::from_secs(2) };
+        let conf = || Conf::parse("NodeName=node1 RealMemory=16000 CPUs=64");
+        obey(&order, vec![output.into(), helpers], &self.slurm, &conf, &self.hold, pace);
         let files = fs::read_dir(self.folder.path())
             .unwrap()
             .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap());
         let mut changes = self.slurm.changes.take();
         changes.dedup();
-        (changes, files.collect(), !path.exists())
+        (
+            changes,
+            files.collect(),
+            kept_output(&path, 7, 1).exists() || kept_output(&path, 7, 3).exists(),
+        )
     }
 }
 
@@ -106,7 +126,7 @@ fn is_left_alone(outcome: Outcome, change: impl Fn(&mut Case)) {
 }
 
 #[test]
-fn the_user_requeues_and_resizes_in_the_jobs_own_option_and_within_its_limits() {
+fn a_job_is_requeued_and_resized_in_the_jobs_own_option_and_within_its_limits() {
     is_retried(|_| {});
     let per_cpu = |case: &mut Case| {
         case.handoff.option = Some(MemoryOption::PerCpu(30));
@@ -114,7 +134,7 @@ fn the_user_requeues_and_resizes_in_the_jobs_own_option_and_within_its_limits() 
     };
     check(
         per_cpu,
-        &[REQUEUE, "user scontrol update JobId=7 MinMemoryCPU=86"],
+        &[REQUEUE, "root scontrol --uid=alice update JobId=7 MinMemoryCPU=86"],
         Some(Outcome::Requeued(MemoryOption::PerCpu(86))),
         true,
     );
@@ -129,11 +149,12 @@ fn the_user_requeues_and_resizes_in_the_jobs_own_option_and_within_its_limits() 
 #[test]
 fn each_reason_against_a_retry_leaves_the_job_and_its_output_alone() {
     is_left_alone(Outcome::WentOn, |it| it.handoff.script = Script::WentOn);
-    is_left_alone(Outcome::WentOn, |it| {
-        it.handoff.script = Script::HeldUntil(Timestamp::UNIX_EPOCH)
-    });
     is_left_alone(Outcome::WentOn, |it| it.script_status = 0);
     is_left_alone(Outcome::Ended, |it| it.job("State=COMPLETING"));
+    is_left_alone(Outcome::TooLate, |it| {
+        it.job("State=OUT_OF_MEMORY");
+        it.hold.0 = Instant::now();
+    });
     is_left_alone(Outcome::NotRequeueable, |it| it.job("Requeue=0"));
     is_left_alone(Outcome::WouldNotHelp, |it| it.handoff.more_memory_helps = Some(false));
     is_left_alone(Outcome::NoSize, |it| it.handoff.more_memory_helps = None);
@@ -162,12 +183,17 @@ fn a_job_that_is_cancelled_meanwhile_gets_its_output_back() {
         set(&mut rows[0], "State=CANCELLED");
         None
     };
-    check(|it| it.slurm.twists.push(("requeue", cancel)), &[REQUEUE], Some(Outcome::Ended), false);
+    check(
+        |it| it.slurm.twists.push(("requeue", cancel)),
+        &[REQUEUE, RESIZE],
+        Some(Outcome::Ended),
+        false,
+    );
 }
 
 #[test]
 fn a_size_that_is_refused_or_does_not_take_effect_is_never_told_as_given() {
-    let cancelled = [REQUEUE, RESIZE, "user scancel 7"];
+    let cancelled = [REQUEUE, RESIZE, "root scancel 7"];
     check(
         |it| it.slurm.twists.push(("update", |_| error(false))),
         &cancelled,
@@ -215,7 +241,8 @@ fn an_array_learns_once_most_of_its_elements_needed_more() {
     {
         let mut case = Case::new("24.11");
         case.job("ArrayJobID=100 ArrayTaskID=5");
-        case.context.request.array_size = Some(9);
+        (case.context.request.array_size, case.context.request.array_range) =
+            (Some(9), Some((1, 9)));
         let rows = case.slurm.rows.get_mut();
         let others = (1..=retried)
             .map(|index| format!("JobID={index} ArrayTaskID={index} RestartCnt=1 MinMemory=171M"));
@@ -228,7 +255,7 @@ fn an_array_learns_once_most_of_its_elements_needed_more() {
         let (changes, told, _) = case.run();
         assert_eq!(
             changes.get(2).map(String::as_str),
-            learns.then_some("user scontrol update JobId=100_[6-9] MinMemoryNode=171")
+            learns.then_some("root scontrol --uid=alice update JobId=100_[6-9] MinMemoryNode=171")
         );
         assert_eq!(
             told.contains(
@@ -238,4 +265,85 @@ fn an_array_learns_once_most_of_its_elements_needed_more() {
             "{told}"
         );
     }
+}
+
+#[test]
+fn a_retry_costs_eight_calls() {
+    let case = Case::new("24.11");
+    assert_eq!((case.run().0.len(), case.slurm.rpcs.get()), (2, 8));
+}
+
+#[test]
+fn always_needs_no_proof_and_a_late_helper_costs_no_retry() {
+    for status in [9, 0] {
+        is_retried(|case| {
+            (case.handoff.script, case.script_status) = (Script::WentOn, status);
+            case.context.request.options.retries_always = true;
+        });
+    }
+    is_retried(|it| it.handoff.script = Script::HeldUntil(Timestamp::UNIX_EPOCH));
+}
+
+#[test]
+fn an_update_that_arrived_without_an_answer_is_told_as_given() {
+    let arrives = |rows: &mut Vec<_>| {
+        set(&mut rows[0], "MinMemory=171M");
+        error(true)
+    };
+    is_retried(|it| it.slurm.twists.push(("update", arrives)));
+}
+
+#[test]
+fn a_job_that_ends_before_slurm_takes_the_requeue_gets_its_output_back() {
+    let too_slow = |rows: &mut Vec<_>| {
+        std::thread::sleep(Duration::from_millis(1100));
+        set(&mut rows[0], "State=FAILED");
+        error(true)
+    };
+    let change = |case: &mut Case| {
+        case.hold.0 = Instant::now() + Duration::from_secs(1);
+        case.slurm.twists.push(("requeue", too_slow));
+    };
+    check(change, &[REQUEUE], Some(Outcome::TooLate), false);
+}
+
+#[test]
+fn the_output_is_not_moved_back_over_another_jobs_file() {
+    static FOLDER: std::sync::OnceLock<std::path::PathBuf> = std::sync::OnceLock::new();
+    let mut case = Case::new("24.11");
+    FOLDER.set(case.folder.path().into()).unwrap();
+    case.slurm.twists.push(("requeue", |rows| {
+        let name = std::ffi::OsStr::from_bytes(b"caf\xe9.out");
+        fs::write(FOLDER.get().unwrap().join(name), "theirs\n").unwrap();
+        set(&mut rows[0], "State=CANCELLED");
+        None
+    }));
+    let (_, told, is_aside) = case.run();
+    assert!(is_aside && told.contains("theirs\n") && told.contains("it was cancelled"), "{told}");
+}
+
+#[test]
+fn on_a_sibling_cluster_the_output_stays_aside_until_the_origin_has_requeued_the_job() {
+    let sibling = |case: &mut Case| {
+        case.slurm.twists.push(("requeue", |rows| {
+            set(&mut rows[0], "State=REQUEUE_FED Refusals=xxx");
+            None
+        }));
+        case.slurm.twists.push(("update", |rows| {
+            let is_refused = rows[0].get_mut("Refusals").unwrap().pop().is_some();
+            if !is_refused {
+                set(&mut rows[0], "State=PENDING RestartCnt=1");
+            }
+            error(false).filter(|_| is_refused)
+        }));
+    };
+    is_retried(sibling);
+}
+
+#[test]
+fn only_a_hold_that_a_suspension_has_left_is_released() {
+    let requeued = Some(Outcome::Requeued(MemoryOption::PerNode(171)));
+    let released = [REQUEUE, RESIZE, "root scontrol release 7"];
+    check(|it| it.job("State=SUSPENDED PriorityLong=0"), &released, requeued, true);
+    is_retried(|it| it.job("PriorityLong=0 Reason=JobHeldAdmin"));
 }

@@ -133,7 +133,7 @@ impl Report {
             uid: victim.uid.or_else(|| self.table.uid_of(victim.pid)),
             oom_score_adj: victim.oom_score_adj.or(row.map(|row| row.oom_score_adj)),
             cgroup: self.cgroup.get(),
-            scope: self.scope,
+            scope: if self.scope == Scope::Unknown { victim.scope } else { self.scope },
             limit_cgroup: self.limit_cgroup.get(),
             limit_kb: self.limit_kb,
             usage_kb: self.usage_kb,

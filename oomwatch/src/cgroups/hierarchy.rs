@@ -6,6 +6,8 @@ use oomreport::Memory;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs::OpenOptions;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -26,6 +28,12 @@ impl Limit {
             Self::Kb(kb) => Some(kb),
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Members {
+    Processes,
+    Threads,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -205,17 +213,12 @@ impl Hierarchy {
         tree
     }
 
-    /// Its processes and its descendants'.
-    pub fn processes(&self, cgroup: &[u8]) -> Vec<u32> {
-        self.members(cgroup, "cgroup.procs")
-    }
-
-    /// The same, with every thread.
-    pub fn threads(&self, cgroup: &[u8]) -> Vec<u32> {
-        self.members(cgroup, self.either("tasks", "cgroup.threads"))
-    }
-
-    fn members(&self, cgroup: &[u8], file: &str) -> Vec<u32> {
+    /// Its own and its descendants'.
+    pub fn members(&self, cgroup: &[u8], members: Members) -> Vec<u32> {
+        let file = match members {
+            Members::Processes => "cgroup.procs",
+            Members::Threads => self.either("tasks", "cgroup.threads"),
+        };
         let listed = |cgroup: Vec<u8>| {
             let list = std::fs::read_to_string(self.file(&cgroup, file));
             Vec::from_iter(list.unwrap_or_default().lines().filter_map(|line| line.parse().ok()))
@@ -247,5 +250,11 @@ impl Hierarchy {
 
     pub fn dies_as_a_group(&self, cgroup: &[u8]) -> bool {
         self.number(cgroup, "memory.oom.group") == Ok(1)
+    }
+
+    /// Has the kernel kill all of its processes with any one of them. Returns whether it can.
+    pub fn let_die_as_a_group(&self, cgroup: &[u8]) -> bool {
+        let file = || OpenOptions::new().write(true).open(self.file(cgroup, "memory.oom.group"));
+        self.version == Version::V2 && file().and_then(|mut it| it.write_all(b"1")).is_ok()
     }
 }

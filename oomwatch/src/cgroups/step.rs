@@ -1,7 +1,7 @@
 //! The cgroups that Slurm made for the step. Their names are never computed, only read.
 
 use super::files::{ancestors, ends};
-use super::hierarchy::Hierarchy;
+use super::hierarchy::{Hierarchy, Members};
 use oomparse::cgroup::{Version, is_within};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -36,6 +36,8 @@ impl CgroupId {
 pub struct Counter {
     pub cgroup: Vec<u8>,
     pub start: u64,
+    /// The plugin has set `memory.oom.group` on it, for a stop.
+    pub is_stopped_as_a_group: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,23 +84,24 @@ impl StepCgroups {
             .filter(|it| self.hierarchy.file(it, "").exists())
     }
 
-    /// The threads in the step, without slurmstepd's and those of the programs that it runs.
-    pub fn users_threads(&self, stepd_pid: u32) -> Vec<u32> {
+    /// Those in the step, without slurmstepd and the programs that it runs.
+    pub fn users(&self, members: Members, stepd_pid: u32) -> Vec<u32> {
         if self.leaf != self.step {
-            return self.threads_in_tasks_of(&self.step);
+            return self.in_tasks_of(&self.step, members);
         }
-        let mut threads = self.hierarchy.threads(&self.step);
-        threads.retain(|thread| !Path::new(&format!("/proc/{stepd_pid}/task/{thread}")).exists());
-        threads
+        let mut ids = self.hierarchy.members(&self.step, members);
+        ids.retain(|id| !Path::new(&format!("/proc/{stepd_pid}/task/{id}")).exists());
+        ids
     }
 
     /// The same for any step whose tasks have cgroups below it.
-    pub fn threads_in_tasks_of(&self, step: &[u8]) -> Vec<u32> {
+    pub fn in_tasks_of(&self, step: &[u8], members: Members) -> Vec<u32> {
         let names = match self.hierarchy.version {
             Version::V1 => self.hierarchy.children(step),
             Version::V2 => vec![b"user".into()],
         };
-        names.iter().flat_map(|name| self.hierarchy.threads(&[step, b"/", name].concat())).collect()
+        let below = |name: &Vec<u8>| self.hierarchy.members(&[step, b"/", name].concat(), members);
+        names.iter().flat_map(below).collect()
     }
 
     pub fn job_has_srun_steps(&self) -> bool {

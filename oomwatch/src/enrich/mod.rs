@@ -40,8 +40,8 @@ impl<'a> Enricher<'a> {
         }
     }
 
-    /// Returns the victim, and when it was killed.
-    pub(crate) fn victim(&self, kill: Kill<Details>) -> (Victim, Instant) {
+    /// Returns the victim, and when it was killed. `known_cause` is for one that only a counter shows.
+    pub(crate) fn victim(&self, kill: Kill<Details>, known_cause: Cause) -> (Victim, Instant) {
         let details = kill.details.unwrap_or_else(|| match kill.proof {
             Proof::CounterAlone { seen_at, may_be_group } => {
                 Details::from_counter(seen_at, may_be_group)
@@ -50,6 +50,9 @@ impl<'a> Enricher<'a> {
         });
         let mut victim = *details.victim;
         let record = &mut victim.record;
+        if kill.pid.is_none() {
+            record.cause = known_cause;
+        }
         record.time = timestamp(details.killed_at);
         record.task = kill.relation.task();
         record.role = role(kill.relation, kill.pid);

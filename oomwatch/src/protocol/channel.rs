@@ -1,6 +1,8 @@
 //! One end of the socket pair between two of our processes. No call on it blocks.
 
+use crate::wait;
 use nix::errno::Errno;
+use nix::poll::PollFlags;
 use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, recvmsg,
     sendmsg, socketpair,
@@ -9,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Instant;
 
 #[derive(Debug)]
 pub struct Channel(OwnedFd);
@@ -29,6 +32,11 @@ impl Channel {
         let (ours, theirs) =
             socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
         Ok((Self(ours), theirs))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        // With no events asked for, poll tells only of the other end's closing.
+        wait::until([(self.as_fd(), PollFlags::empty())], Some(Instant::now())).any()
     }
 
     /// Fails with `EAGAIN` while the other end has too much to read.

@@ -12,13 +12,11 @@ use crate::log::{self, LogEntry};
 use crate::scanner::Reason;
 use crate::step::Step;
 use serde::{Deserialize, Serialize};
-use std::os::fd::OwnedFd;
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::time::SystemTime;
 
 /// A monitor serves only a plugin that passes it this same text.
 /// Raise the last number with every change to a message or to the checkpoint.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol7");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol8");
 
 /// What the monitor's program is to do, as its first argument.
 pub mod role {
@@ -29,15 +27,9 @@ pub mod role {
     pub const HELPER: &str = "help";
 }
 
-/// The step's id is only there for `ps`.
-pub fn command(program: &Path, role: &str, step: &Step, channel: OwnedFd) -> Command {
-    let mut command = Command::new(program);
-    command
-        .args([role, VERSION, &format!("{}.{}", step.job, step.name)])
-        .stdin(channel)
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    command
+/// The channel is the program's standard input. The step's id is only there for `ps`.
+pub fn arguments(role: &str, step: &Step) -> [String; 3] {
+    [role.into(), VERSION.into(), format!("{}.{}", step.job, step.name)]
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -90,6 +82,10 @@ pub enum ToHook {
     },
     /// From the helper: the step may end.
     Release,
+    /// From a first stage: it has left the job's cgroups, and started this process.
+    Launched {
+        pid: u32,
+    },
 }
 
 /// The helper's one message.
@@ -98,6 +94,8 @@ pub struct Order {
     pub duty: Duty,
     pub context: Context,
     pub handoff: Option<Handoff>,
+    /// When the hook stops waiting. On a busy node, the helper can start much later than the hook's wait.
+    pub hold_ends: SystemTime,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,7 +15,7 @@ use crate::context::Context;
 use crate::handoff::StepHandoff;
 use crate::scanner::Found;
 use crate::step::Step;
-use oomreport::{Line, Narrator, Victim};
+use oomreport::{Line, Narrator, Role, Victim};
 use serde::{Deserialize, Serialize};
 use std::time::Instant;
 use syslog::Syslog;
@@ -65,7 +65,8 @@ impl Sinks {
             }
         }
         if !had_victims && self.has_victims() {
-            lines.extend(stop_line(context));
+            let is_a_child = |it: &Found| matches!(it, Found::Victim { victim, .. } if victim.record.role != Some(Role::Task));
+            lines.extend(stop_line(context, found.iter().any(is_a_child)));
         }
         lines
     }
@@ -136,10 +137,11 @@ impl Sinks {
 }
 
 /// `None` unless there was something to stop.
-fn stop_line(context: &Context) -> Option<Line> {
+fn stop_line(context: &Context, has_lost_a_child: bool) -> Option<Line> {
     let Context { step, request, running_tasks, .. } = context;
     let has_more = !running_tasks.is_empty()
         || context.has_been_stopped
+        || (context.stops_as_a_group && has_lost_a_child)
         || request.has_other_nodes
         || (step.is_srun() && context.holds_the_script());
     let reason = match (request.options.action, request.options.retries) {

@@ -87,7 +87,7 @@ impl Counters {
         Ok(if has_unknown_children { rise + self.kills_in_children() } else { rise })
     }
 
-    fn rise(&self, Counter { cgroup, start }: &Counter) -> Result<u64, ReadError> {
+    fn rise(&self, Counter { cgroup, start, .. }: &Counter) -> Result<u64, ReadError> {
         Ok(self.hierarchy.kills(cgroup)?.saturating_sub(*start))
     }
 

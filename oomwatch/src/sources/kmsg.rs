@@ -74,13 +74,30 @@ pub(crate) struct LoggedVictim {
     stamp_us: u64,
 }
 
+/// The line with which the kernel begins to empty a cgroup under `memory.oom.group`. No rate limit drops it.
+#[derive(Debug)]
+pub(crate) struct GroupLine {
+    pub cgroup: Vec<u8>,
+    /// So many of the batch's entries came before it.
+    pub place: usize,
+    /// The line before it was a kill's, and so that of the cgroup's first victim.
+    pub follows_a_kill: bool,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Batch {
     pub entries: Vec<LoggedVictim>,
+    pub groups: Vec<GroupLine>,
     /// Records were overwritten before they were read.
     pub has_gap: bool,
     /// The log has more.
     pub is_partial: bool,
+}
+
+impl Batch {
+    pub fn has_news(&self) -> bool {
+        !self.entries.is_empty() || !self.groups.is_empty() || self.has_gap
+    }
 }
 
 #[derive(Debug)]
@@ -93,6 +110,8 @@ pub struct Kmsg {
     has_skipped: bool,
     /// When the latest line that names a victim's cgroup was read.
     chosen_at: Option<Instant>,
+    /// Whether the OOM killer's latest line was a kill's.
+    is_after_a_kill: bool,
     window_end: Instant,
     noise: u32,
 }
@@ -106,6 +125,8 @@ impl Kmsg {
             next_sequence: None,
             has_skipped: false,
             chosen_at: None,
+            // After a handover, the monitor may have read that line.
+            is_after_a_kill: true,
             window_end: Instant::now(),
             noise: 0,
         }
@@ -184,6 +205,7 @@ impl Kmsg {
 
     fn note_gap(&mut self, batch: &mut Batch) {
         self.assembler.finish(|_| {});
+        self.is_after_a_kill = false;
         batch.has_gap = true;
     }
 
@@ -204,6 +226,12 @@ impl Kmsg {
         if matches!(message, Message::Summary(_) | Message::TaskIn { .. }) {
             self.chosen_at = Some(now);
         }
+        let follows_a_kill =
+            std::mem::replace(&mut self.is_after_a_kill, matches!(message, Message::Killed(_)));
+        if let Message::Group { cgroup, .. } = message {
+            let place = batch.entries.len();
+            batch.groups.push(GroupLine { cgroup: cgroup.into(), place, follows_a_kill });
+        }
         let chosen_at = self.chosen_at;
         self.assembler.push(message, Stamp::new(None, Some(record.uptime_us)), |kill| {
             // A process that was chosen while it was exiting anyway is not killed.
@@ -215,7 +243,7 @@ impl Kmsg {
 }
 
 impl LoggedVictim {
-    fn new(kill: &Kill<'_>, chosen_at: Option<Instant>, now: Instant) -> Self {
+    pub fn new(kill: &Kill<'_>, chosen_at: Option<Instant>, now: Instant) -> Self {
         Self {
             pid: kill.pid,
             tgid: kill.tgid,

@@ -22,7 +22,7 @@ impl Locator<'_> {
     pub fn locate(&self, mut entry: LoggedVictim) -> Option<LoggedKill<Details>> {
         let location = match &entry.cgroup {
             // Another container can have the same paths, so the counters must prove it.
-            Some(path) if !self.paths_match && self.ends_in_the_step(path) => Location::Unknown,
+            Some(path) if !self.paths_match && self.own_cgroup(path).is_some() => Location::Unknown,
             Some(path) if self.is_another_steps(path) => return None,
             Some(path) => self.id_of(path).map_or(Location::Outside, Location::Logged),
             None => self.locate_bare_line(&mut entry)?,
@@ -59,12 +59,22 @@ impl Locator<'_> {
         Some(Location::Unknown)
     }
 
-    fn id_of(&self, path: &[u8]) -> Option<CgroupId> {
-        self.cgroups?.id_of(path)
+    /// The id of a cgroup of the log's, if it is the step's or, in a cgroup namespace, may be.
+    pub fn own_cgroup(&self, logged: &[u8]) -> Option<CgroupId> {
+        match self.paths_match {
+            true => self.id_of(logged),
+            false => cgroups::ends(logged).find_map(|end| self.id_of(end)),
+        }
     }
 
-    fn ends_in_the_step(&self, logged: &[u8]) -> bool {
-        cgroups::ends(logged).any(|end| self.id_of(end).is_some())
+    /// Whether our own cgroup of that path has counted a kill.
+    pub fn has_had_a_kill(&self, logged: &[u8]) -> bool {
+        let kills = |it: &StepCgroups| it.hierarchy.kills(it.own_path_of(logged)?).ok();
+        self.cgroups.and_then(kills) > Some(0)
+    }
+
+    fn id_of(&self, path: &[u8]) -> Option<CgroupId> {
+        self.cgroups?.id_of(path)
     }
 
     fn is_another_steps(&self, path: &[u8]) -> bool {

@@ -3,6 +3,7 @@
 mod clock;
 pub mod counters;
 pub(crate) mod details;
+pub mod group_kill;
 pub mod kmsg;
 pub(crate) mod location;
 pub(crate) mod oomkilled;

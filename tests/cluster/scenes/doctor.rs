@@ -193,6 +193,11 @@ scene!(
      mv /usr/bin/scancel .; undo mv $PWD/scancel /usr/bin/; oom-detect doctor",
     |run| run
         .prints("ok   --oom-retry can run a job again, up to 2 times.")
+        .prints(if crate::guest::is_v1() {
+            "Proof for a retry: only the monitor's"
+        } else {
+            "Proof for a retry: the kernel's group kill, and"
+        })
         .prints("FAIL --oom-retry needs scancel on this node.")
 );
 

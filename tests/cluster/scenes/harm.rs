@@ -3,6 +3,7 @@
 //! Each paired script prints a line `WAY lost N` per run: how many innocent processes did not live to its end.
 //! The guest's console has them as they come.
 
+use super::programs::JOBS;
 use super::retry::STAGES;
 use crate::guest::{cell, is_v1};
 use crate::judge::Run;
@@ -223,5 +224,48 @@ scene!(
         assert!(with as f64 <= without as f64 + 3.0 * ((with + without) as f64).sqrt());
         assert!(!run.invokers.iter().any(|invoker| invoker.starts_with("oom-")));
         assert_eq!(run.records.iter().filter(|record| record["comm"] == "hog").count(), 100);
+    }
+);
+
+// A job that was requeued is cancelled in Slurm's pause, since only the decision counts here.
+scene!(
+    real_programs_ten_at_once_are_retried,
+    from = "22.05",
+    seconds = 3600,
+    format!(
+        "plugin max_retries=2; {JOBS}; names=(${{!halves[@]}}); count={}
+         for ((n = 0; n < count; n++)); do
+             start ${{names[n % 8]}}
+             ((n % 10 == 9)) || continue
+             until [[ -z $(squeue -h -O 'RestartCnt:0' | grep -x 0) ]] && ! pgrep oom-detect-help >/dev/null; do sleep 1; done
+             scancel -u alice; await_all_jobs; rm -f *.zst
+         done
+         for out in *.run1; do echo ${{out%%-*}} retried $(grep -c ^continued $out); done
+         for out in *.out; do echo ${{out%%-*}} refused $(tail -n1 $out); done",
+        if cell() == "24.11" { 100 } else { 40 }
+    ),
+    |run| {
+        let least = if cell() == "24.11" { 95 } else if is_v1() { 36 } else { 38 };
+        let retried = run.stdout.matches(" retried ").count();
+        let refusals = Vec::from_iter(run.stdout.lines().filter(|it| it.contains(" refused ")));
+        eprintln!("\n  {retried} were retried. {refusals:#?}");
+        assert_eq!(run.stdout.matches(" retried 0").count(), retried, "a script had continued");
+        assert!(retried >= least);
+    }
+);
+
+// The group kill ends a task's small processes while its victim still holds the memory, and slurmstepd then wakes.
+scene!(
+    stops_of_several_tasks,
+    seconds = 1800,
+    r#"measure_harm; losses() { grep -c 'Killed process .* (slurmstepd)' /scene/kmsg; }
+     for run in {1..60}; do
+         before=$(losses); : >ended
+         { srun -n3 --mem=100 --oom-action=stop sh -c '[ $SLURM_PROCID = 1 ] && sleep 0.3 && hog 900; sleep 1000'; echo >ended; } &
+         await eval '[[ -s ended ]] || (($(losses) > before))'; idle; wait
+     done; losses"#,
+    |run| {
+        assert_eq!(run.stdout, "0\n", "slurmstepd was lost");
+        assert_eq!(run.stderr.matches("The step is stopped now").count(), 60);
     }
 );

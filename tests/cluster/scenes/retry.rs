@@ -1,5 +1,7 @@
 //! `sbatch --oom-retry` at a site with no Epilog and no slurmdbd.
 
+use crate::guest::is_v1;
+
 /// Each leaves a stage's result in `KIND.txt`, and marks the stage as done whatever became of it.
 pub const STAGES: &str = r#"declare -A stages=(
     [script]='hog 130 && echo whole >$1.txt; : >$1.done'
@@ -56,7 +58,7 @@ scene!(
      await_all_jobs; outcome both
      submit -p two -N2 --mem=60 --oom-retry -o far --wrap 'srun -N1 -n1 -w node2 sh -c \"hog 90; echo its step goes on\"; echo far goes on'
      await_all_jobs; outcome far; squeue -h -t all -O 'admin_comment:0' | grep oom; grep -h 'go.* on$' both* far*
-     grep -c 'alice scontrol requeue' calls; cat far.* >&2",
+     grep -c 'scontrol requeue' calls; cat far.* >&2",
     |run| {
         let expected = "both: COMPLETED 1 171M\nfar: COMPLETED 1 171M\nboth go on\nits step goes on\nfar goes on\n2\n";
         assert_eq!(run.says("memory on node2").stdout, expected);
@@ -106,15 +108,20 @@ print("whole")'
 );
 
 scene!(
-    without_a_monitor_only_the_tasks_own_death_is_retried,
+    without_a_monitor_it_takes_the_group_kill_the_tasks_own_death_or_always,
     from = "22.05",
     seconds = 300,
     "retries; plugin max_retries=1 monitor=none
      submit --mem=60 --oom-retry=5 --wrap 'exec hog 400'; task=$job
-     submit --mem=60 --oom-retry --wrap 'hog 90; exit 1'; await_all_jobs; outcome task $task; outcome child; cat slurm-*.out >&2",
+     submit --mem=60 --oom-retry --wrap 'hog 90; exit 0'; child=$job; await_all_jobs
+     unproven() { submit -n2 --mem=60 \"$@\" --wrap 'srun sh -c \"[ \\$SLURM_PROCID = 0 ] || { sleep 1; hog 90; true; }\"'; await_all_jobs; }
+     unproven --oom-retry; outcome unproven; unproven --oom-retry=1:always; outcome always
+     outcome task $task; outcome child $child; cat slurm-*.out >&2",
     |run| {
-        run.prints("task: OUT_OF_MEMORY 1 171M\nchild: OUT_OF_MEMORY 0 60M\n");
-        run.says("that was its last try").says("its script may have gone on after the kill");
+        run.prints(" 0 60M\nalways: COMPLETED 1 171M\ntask: OUT_OF_MEMORY 1 171M\n");
+        run.prints(if is_v1() { "child: OUT_OF_MEMORY 0 60M\n" } else { "child: COMPLETED 1 171M\n" });
+        run.says("that was its last try").says("its script may have continued after the OOM kill");
+        run.says("If the script is safe to run again from any point, use --oom-retry=always.");
     }
 );
 
@@ -135,4 +142,66 @@ scene!(
         run.prints(&format!("has 14 elements: {0} killed for memory, {0} retried, 14 done.", runs - 14));
         run.prints("one odd element: 1 171M 5 60M\n");
     }
+);
+
+scene!(
+    a_burst_under_the_rate_limit_is_retried_and_has_its_peaks,
+    from = "22.05",
+    seconds = 600,
+    r#"retries SlurmctldParameters=rl_enable cgroup:MinRAMSpace=10; plugin max_retries=2 peaks=$PWD/peaks
+     exec 5>go; flock 5; install -m 666 /dev/null ready
+     submit --mem=16 --oom-retry --array=1-30 --wrap '[ $SLURM_RESTART_COUNT ] && exit; echo >>ready; flock -s go true; hog 40; echo continued' 5>&-
+     await eval '(($(wc -l <ready) == 30))'; flock -u 5; await_all_jobs
+     squeue -h -t all -r -j $job -O 'State:0 ,RestartCnt:0 ,MinMemory:0' | grep -v ' 16M' | grep -c 'COMPLETED 1'
+     jq 'select(.restarts == 0) | .array_task' peaks | sort -u | wc -l; cat *.run1 | grep -c ^continued; tail -qn2 $(grep -L 'This is run' *.out) /dev/null >&2"#,
+    |run| {
+        let counts = Vec::from_iter(run.stdout.lines().map(|line| line.parse::<u32>().unwrap()));
+        eprint!("{} of 30 ", counts[0]);
+        assert!(counts[0] >= 29 && counts[1..] == [30, 0]);
+        assert!(!run.slurmd.contains("the monitor does not answer"));
+    }
+);
+
+scene!(
+    a_job_that_is_suspended_at_its_kill_is_not_held_unless_a_person_held_it,
+    from = "22.05",
+    seconds = 400,
+    "retries; watch_our_calls
+     at() { pause_at $1; submit --mem=60 --oom-retry --wrap 'hog 90; true'; await_pause; scontrol $2 $job; resume; }
+     for stage in --noheader requeue; do at $stage suspend; await_all_jobs; outcome $stage; done
+     at --noheader hold; await grep -qs 'runs it again' slurm-$job.out.job$job.run1; sleep 3; squeue -h -O Reason:0; scancel $job",
+    |run| assert_eq!(run.stdout, "--noheader: COMPLETED 1 171M\nrequeue: COMPLETED 1 171M\nJobHeldAdmin\n")
+);
+
+// A node that does not know the user, as with nss_slurm, must run the update with the user's own id.
+scene!(
+    no_command_of_ours_can_be_taken_over_by_the_user,
+    from = "22.05",
+    seconds = 400,
+    r#"SLURMD_OPTIONS=--setenv=SECRET=1 retries; watch_our_calls; cp /etc/passwd passwd; undo cp $PWD/passwd /etc/passwd
+     peeks() { setpriv --reuid 1000 --regid 1000 --clear-groups head -c0 /proc/$1/mem 2>&- && echo "$2 can be traced"; }
+     setpriv --reuid 1000 --regid 1000 --clear-groups sleep 3 & sleep 1; peeks $! 'a plain process'
+     for knows in yes no; do
+         pause_at --noheader; pause_at update; submit --mem=60 --oom-retry --wrap 'hog 90; true'; await_pause
+         [[ $knows == yes ]] || sed -i /^alice/d /etc/passwd; resume; await eval '[[ ! -e pause-at-update ]]'
+         for pid in $(pgrep -f 'scontrol.* update'); do peeks $pid ours; grep -a SECRET /proc/$pid/environ; done
+         resume; await grep -qs 'runs it again' slurm-$job.out.job$job.run1; cp passwd /etc/passwd; await_all_jobs; outcome $knows
+     done; grep update calls | cut -d' ' -f-3"#,
+    |run| {
+        let expected = "a plain process can be traced\nyes: COMPLETED 1 171M\nno: COMPLETED 1 171M\n\
+                        0 scontrol --uid=alice\n1000 scontrol update\n";
+        assert_eq!(run.stdout, expected);
+    }
+);
+
+scene!(
+    after_a_takeover_the_update_is_the_users_and_no_cgroup_is_left,
+    from = "22.05",
+    seconds = 400,
+    "retries; cgroups >before; exec 5>go; flock 5; install -m 666 /dev/null ready
+     submit --mem=30 --oom-retry --array=1-8 --wrap '[ $SLURM_RESTART_COUNT ] && exit; echo >>ready; flock -s go true; exec hog 40' 5>&-
+     await eval '(($(wc -l <ready) == 8))'; kill -STOP $(monitors); flock -u 5; await_all_jobs; idle
+     squeue -h -t COMPLETED -r -j $job | wc -l; cgroups | diff before -
+     grep -E \"update_job: complete JobId=${job}_\" /var/log/slurm/slurmctld.log | grep -o 'uid=[0-9]*' | sort -u",
+    |run| assert_eq!(run.logs("the monitor does not answer").stdout, "8\nuid=1000\n")
 );

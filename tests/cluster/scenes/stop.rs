@@ -67,7 +67,7 @@ scene!(
      python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' setpriv --reuid alice --regid alice --init-groups choom -n 0 -- \\
          srun --pty --mem=60 sh -c 'hog 400; sleep 4' >shell </dev/null; grep -c 'may hang' shell; grep -c 'Ask for more' shell
      srun --help | grep -e --oom-retry",
-    |run| assert!(run.stdout.starts_with("1\n0\n1\n") && run.stdout.contains("--oom-retry=[N]"))
+    |run| assert!(run.stdout.starts_with("1\n0\n1\n") && run.stdout.contains("--oom-retry=[N][:always]"))
 );
 
 scene!(
@@ -88,4 +88,36 @@ scene!(
     |run| run
         .says("this site has not switched it on.")
         .prints("FAIL The argument epilog needs Slurm 22.05")
+);
+
+/// The victim is on node2, and the step's other part sleeps on node1.
+const FAR: &str = "far='[ $SLURMD_NODENAME = node1 ] || hog 400; sleep 1000'";
+
+scene!(
+    it_ends_on_every_node_under_a_stepmgr,
+    from = "24.11",
+    format!(
+        "reconfigure SlurmctldParameters=enable_stepmgr PrologFlags=Contain; {FAR}
+         batch -p two -N2 --mem=60 --oom-action=stop --wrap \"srun sh -c '$far' || echo failed\""
+    ),
+    |run| assert_eq!(run.says("The step is stopped now").stdout, "failed\n")
+);
+
+scene!(
+    it_ends_every_component_of_a_heterogeneous_step,
+    from = "22.05",
+    seconds = 60,
+    format!(
+        "{FAR}; srun --oom-action=stop -p two -w node1 --mem=60 sh -c \"$far\" : --oom-action=stop -p two -w node2 --mem=60 sh -c \"$far\" || echo failed
+         batch -p two -N2 --mem=60 --oom-action=stop --wrap \"srun -N1 sh -c '$far' : -N1 sh -c '$far' || echo failed\""
+    ),
+    |run| assert_eq!(run.stdout, "failed\nfailed\n")
+);
+
+scene!(
+    those_that_die_with_the_victim_are_not_reported_or_counted,
+    when = crate::guest::is_from("22.05") && !crate::guest::is_v1(),
+    "install_package; dmesg -C; srun --mem=60 --oom-action=stop sh -c 'sleep 99 | cat & sleep 0.5; hog 400 | cat; echo continued'
+     dmesg | grep -c 'Killed process.*(sh)'; dmesg | oom-detect summary --json --by program - | jq -c '[.program, .kills]'",
+    |run| assert_eq!((run.is_exact().told().len(), run.stdout.as_str()), (1, "1\n[\"hog\",1]\n"))
 );

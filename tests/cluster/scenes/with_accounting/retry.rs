@@ -144,6 +144,37 @@ scene!(
      runs job; cat slurm-$job.out*",
     |run| {
         run.ran("job", &["REQUEUED", "REQUEUED", "COMPLETED"]).prints("This is run 3. Run 2 needed more");
-        assert_eq!(run.stdout.matches("This is run").count(), 1);
+        run.prints("This is run 2. The job was requeued, by --oom-retry or for another reason");
+        assert_eq!(run.stdout.matches("needed more memory, so").count(), 1);
+    }
+);
+
+scene!(
+    the_users_association_bounds_the_size_and_a_retry_costs_eight_calls,
+    from = "22.05",
+    seconds = 400,
+    r#"accounting; sacctmgr -i modify user alice set MaxTRESPerJob=mem=200 >/dev/null
+     undo 'sacctmgr -i modify user alice set MaxTRESPerJob=mem=-1 >/dev/null'
+     sdiag --reset >/dev/null; submit --mem=100 --oom-retry --wrap 'hog 150; echo whole'
+     await grep -qs ^whole slurm-$job.out; sdiag | grep -E 'REQUEST_[A-Z_]*(INFO|REQUEUE|UPDATE_JOB)[A-Z_]* .*count:[1-9]' | grep -v STATS >asked
+     cat asked >&2; grep -o 'count:[0-9]*' asked | awk -F: '{ all += $2 } END { print all }'; runs job"#,
+    |run| {
+        assert_eq!(run.runs("job"), [("REQUEUED", 100), ("COMPLETED", 200)]);
+        assert!(run.lacks("NODE_INFO").lacks("STEP_INFO").stdout.starts_with("8\n"));
+    }
+);
+
+scene!(
+    a_parent_account_and_a_limit_in_minutes_bound_the_size,
+    from = "22.05",
+    seconds = 400,
+    "accounting; { sacctmgr -i add account faculty GrpTRES=mem=220; sacctmgr -i add account team parent=faculty
+         sacctmgr -i add user alice account=team; sacctmgr -i add qos brief MaxTRESMinsPerJob=mem=1800
+         sacctmgr -i modify user alice set qos+=brief; } >/dev/null
+     submit -A team --mem=100 --oom-retry --wrap 'hog 150'; team=$job
+     submit --qos=brief -t 10 --mem=100 --oom-retry --wrap 'hog 150'; runs minutes; runs parent $team",
+    |run| {
+        assert_eq!(run.runs("parent"), [("REQUEUED", 100), ("COMPLETED", 220)]);
+        assert_eq!(run.runs("minutes"), [("REQUEUED", 100), ("COMPLETED", 180)]);
     }
 );

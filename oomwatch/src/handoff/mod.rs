@@ -3,19 +3,18 @@
 //!
 //! A step can outlast an upgrade, so this is JSON, in which unknown keys are skipped.
 
+mod for_epilog;
+
+pub use for_epilog::{EpilogHold, ForEpilog};
+
 use crate::context::Context;
-use crate::log;
 use crate::timing::PROMISED_HOLD;
 use jiff::{SignedDuration, Timestamp};
 use oomreport::{Cause, MemoryOption, Role, Victim};
 use serde::{Deserialize, Serialize};
-use std::fs::{self, DirBuilder};
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
 
-const FOLDER: &str = "/run/oom-detect-jobs";
-const TOPIC: &str = "handoff";
+/// Of its attribute on the job's cgroup.
+pub const TOPIC: &str = "handoff";
 /// A job that fails within this time of its warning's signal is taken to have ended for it.
 const AFTER_A_WARNING: SignedDuration = SignedDuration::from_mins(10);
 
@@ -51,7 +50,7 @@ pub struct Handoff {
 }
 
 impl Handoff {
-    fn new(victim: &Victim) -> Self {
+    pub fn new(victim: &Victim) -> Self {
         let Victim { record, facts } = victim;
         Self {
             script: Script::WentOn,
@@ -92,22 +91,6 @@ impl Handoff {
         let cgroups = context.cgroups.as_ref().filter(|it| it.sibling("batch").is_some());
         let message = serde_json::to_vec(self).unwrap_or_default();
         cgroups.is_some_and(|it| it.hierarchy.post(it.job(), TOPIC, &context.step.name, &message))
-    }
-
-    /// For the batch step: whether one of the job's steps may have had no way to post its handoff.
-    pub fn may_come_through_the_controller(context: &Context) -> bool {
-        let can_post = context
-            .cgroups
-            .as_ref()
-            .is_some_and(|it| it.hierarchy.post(it.job(), "probe", "batch", b"1"));
-        context.request.node_count != Some(1) || !can_post
-    }
-
-    /// What the job's other steps on this node have posted. One that cannot be read forbids a retry.
-    pub fn of_other_steps(context: &Context) -> Vec<Self> {
-        let Some(cgroups) = &context.cgroups else { return Vec::new() };
-        let messages = cgroups.hierarchy.messages(cgroups.job(), TOPIC).unwrap_or(vec![Vec::new()]);
-        messages.iter().map(|it| serde_json::from_slice(it).unwrap_or_default()).collect()
     }
 }
 
@@ -175,66 +158,5 @@ impl StepHandoff {
             handoff.post_for_the_batch_step(context);
         }
         ForEpilog::new(handoff, context).leave(context);
-    }
-}
-
-/// A small file of root's, one for each step with a kill.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct ForEpilog {
-    pub handoff: Handoff,
-    pub node_count: Option<u32>,
-    /// The folder of Slurm's commands. An Epilog has no `PATH`.
-    pub commands: Option<PathBuf>,
-    /// The note's word for what came of `--oom-retry`, as far as the helper got.
-    pub retry: Option<String>,
-    /// How often the job had been requeued before this run.
-    pub restarts: Option<u32>,
-}
-
-/// Several slurmds can share a machine.
-fn folder(node: &str, job: u32) -> PathBuf {
-    Path::new(FOLDER).join(format!("{job}.{}", node.replace('/', "_")))
-}
-
-impl ForEpilog {
-    pub fn new(handoff: &Handoff, context: &Context) -> Self {
-        let commands =
-            context.site.has_epilog.then(|| context.step.slurm_commands_folder()).flatten();
-        Self {
-            handoff: handoff.clone(),
-            node_count: context.request.node_count,
-            commands,
-            ..Self::default()
-        }
-    }
-
-    pub fn leave(&self, Context { step, site, .. }: &Context) {
-        let write = || -> io::Result<()> {
-            let folder = folder(&step.node, step.job);
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-            let draft = folder.join(format!("{}.new", step.name));
-            fs::write(&draft, serde_json::to_vec(self)?)?;
-            fs::rename(draft, folder.join(&step.name))
-        };
-        if site.has_epilog
-            && self.handoff.is_kill()
-            && let Err(error) = write()
-        {
-            log::info(&format!("cannot leave a file for the epilog: {error}"));
-        }
-    }
-
-    /// Removes the job's files, and returns the one that speaks for the job.
-    pub fn take(node: &str, job: u32) -> Option<Self> {
-        let folder = folder(node, job);
-        let files =
-            fs::read_dir(&folder).ok()?.flatten().filter_map(|entry| fs::read(entry.path()).ok());
-        let all = files.filter_map(|bytes| serde_json::from_slice::<Self>(&bytes).ok());
-        let best = all.max_by_key(|it| {
-            (it.retry.is_some(), Handoff { script: Script::WentOn, ..it.handoff.clone() }.rank())
-        });
-        let _ = fs::remove_dir_all(folder);
-        best
     }
 }

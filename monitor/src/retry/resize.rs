@@ -1,14 +1,12 @@
 //! The size of a job's next run: which, and how to give it.
 
-use super::session::{Helper, logged};
+use super::session::{Session, logged};
 use oomreport::{MemoryOption, Outcome};
 use oomslurm::limits::Limits;
 use oomslurm::queue::Job;
-use oomslurm::{Error, JobId};
+use oomslurm::{Error, JobId, control};
 use oomwatch::handoff::Handoff;
 
-/// An update that gets no answer is sent so many times. Slurm's pause after a requeue is the time for that.
-const UPDATE_TRIES: u32 = 5;
 /// A job that waits for one of these reasons never starts.
 const DEAD_ENDS: [&str; 3] = ["MaxMemPerLimit", "BadConstraints", "PartitionConfig"];
 
@@ -35,10 +33,10 @@ impl Resize {
     }
 
     /// Within what the job's partition, nodes, association and QOS allow.
-    pub fn choose(helper: &Helper, job: &Job, handoff: &Handoff) -> Result<Self, Outcome> {
+    pub fn choose(session: &Session, job: &Job, handoff: &Handoff) -> Result<Self, Outcome> {
         let (Self { old, new }, allocated_mb) = Self::wanted(job, handoff)?;
-        let limits = logged(Limits::ask(helper.slurm, job, helper.context.step.uid))
-            .ok_or(Outcome::Failed)?;
+        let limits = Limits::ask(session.slurm, session.conf(), job, session.owner.uid);
+        let limits = logged(limits).ok_or(Outcome::Failed)?;
         let mb = new.mb().min(limits.most_mb(job, old.mb(), allocated_mb));
         if mb > old.mb() + old.mb() / 50 {
             Ok(Self { old, new: old.with_mb(mb) })
@@ -47,38 +45,8 @@ impl Resize {
         }
     }
 
-    pub fn send(self, helper: &Helper, job: &Job, id: &JobId) -> Result<(), Error> {
-        let settings = match (self.new, &job.per_gpu) {
-            (MemoryOption::PerGpu(mb), Some(per_gpu)) => per_gpu.settings(mb),
-            (MemoryOption::PerCpu(mb), _) => vec![format!("MinMemoryCPU={mb}")],
-            (other, _) => vec![format!("MinMemoryNode={}", other.mb())],
-        };
-        let id = format!("JobId={id}");
-        let arguments =
-            Vec::from_iter(["update", &id].into_iter().chain(settings.iter().map(String::as_str)));
-        helper.slurm.run_as(helper.user(), "scontrol", &arguments).map(drop)
-    }
-
-    /// A `job_submit` rule can refuse with any error. So it counts as a refusal if the controller answers in
-    /// between, and gives the same error again.
-    pub fn apply(self, helper: &Helper, job: &Job) -> Result<(), Outcome> {
-        let mut last_error = None;
-        for _ in 0..UPDATE_TRIES {
-            let Err(error) = self.send(helper, job, &job.id) else { return Ok(()) };
-            oomwatch::log::info(&error.message);
-            match Job::one(helper.slurm, job.raw_id) {
-                Ok(now) if !now.is_pending() && now.state != "COMPLETING" => {
-                    return Err(Outcome::Ended);
-                }
-                Ok(_) if !error.is_timeout && last_error.as_ref() == Some(&error) => {
-                    return Err(Outcome::Refused);
-                }
-                Ok(_) => last_error = Some(error),
-                Err(_) => last_error = None,
-            }
-            helper.sleep(1.0);
-        }
-        Err(Outcome::OldSize)
+    pub fn send(self, session: &Session, job: &Job, id: &JobId) -> Result<(), Error> {
+        control::resize(session.slurm, session.owner, job, id, self.new)
     }
 
     /// The value of the job's option as the controller shows it. `None` where that is hidden.
@@ -119,15 +87,15 @@ impl Resize {
 }
 
 /// For a node that finds the job requeued. It makes no call that changes anything, unless it needs a larger size.
-pub fn raise_if_too_small(helper: &Helper, handoff: &Handoff) -> Option<()> {
-    let mut job = logged(Job::one(helper.slurm, helper.context.step.job))?;
+pub fn raise_if_too_small(session: &Session, handoff: &Handoff) -> Option<()> {
+    let mut job = session.ask()?;
     let is_larger = |it: Resize, job: &Job| it.value_of(job).is_some_and(|mb| mb < it.new.mb());
     if is_larger(Resize::wanted(&job, handoff).ok()?.0, &job) {
         // A pending job has no nodes, and asks for its new size.
         (job.nodes, job.tres) = (handoff.node.clone(), String::new());
         let resize =
-            Resize::choose(helper, &job, handoff).ok().filter(|&it| is_larger(it, &job))?;
-        logged(resize.send(helper, &job, &job.id));
+            Resize::choose(session, &job, handoff).ok().filter(|&it| is_larger(it, &job))?;
+        logged(resize.send(session, &job, &job.id));
     }
     Some(())
 }

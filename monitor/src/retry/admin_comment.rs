@@ -1,8 +1,8 @@
 //! Carries a handoff from another node to the batch step. The job's `AdminComment` is the one place that both
 //! can reach and no user can write. The site's own text there is kept, and ours is taken out again.
 
-use oomslurm::Client;
 use oomslurm::queue::Job;
+use oomslurm::{Client, control};
 use oomwatch::handoff::Handoff;
 use std::ops::Range;
 
@@ -20,6 +20,11 @@ pub fn read(job: &Job) -> Option<Handoff> {
     find(job.admin_comment.as_ref()?).map(|(handoff, _)| handoff)
 }
 
+/// One from before the job's start was left by an earlier run.
+pub fn read_of_this_run(job: &Job) -> Option<Handoff> {
+    read(job).filter(|it| job.start.is_none_or(|start| it.time.as_second() >= start))
+}
+
 /// In place of an earlier one. `None` only takes that out.
 pub fn write(slurm: &dyn Client, job: &Job, handoff: Option<&Handoff>) -> Result<(), String> {
     let old = job.admin_comment.as_ref().ok_or("the job's AdminComment is not UTF-8")?;
@@ -34,10 +39,7 @@ pub fn write(slurm: &dyn Client, job: &Job, handoff: Option<&Handoff>) -> Result
         );
     }
     if comment != *old {
-        slurm.run(
-            "scontrol",
-            &["update", &format!("JobId={}", job.id), &format!("AdminComment={comment}")],
-        )?;
+        control::set_admin_comment(slurm, &job.id, &comment)?;
     }
     Ok(())
 }
