@@ -2,7 +2,7 @@
 
 use crate::options;
 use crate::slurm::Spank;
-use oomparse::{Printable, SlurmPath};
+use oomparse::Printable;
 use oomwatch::request::Request;
 use oomwatch::step::{EXTERN, Step};
 use std::ffi::{CString, OsString};
@@ -53,12 +53,12 @@ fn short_hostname() -> Option<Vec<u8>> {
     name.split(|&byte| byte == b'.').next().map(Vec::from)
 }
 
-pub fn request(spank: &Spank, step: &Step, cgroup: Option<&[u8]>) -> Request {
+pub fn request(spank: &Spank, step: &Step, has_cgroup: bool) -> Request {
     let index = spank.array_task_id().filter(|&index| index < NO_VALUE);
     let request = Request::new(step, spank.array_job_id().zip(index), &variables(spank));
-    // Within one allocation, only a name such as `step_0+1` shows that a step has components.
-    let name = cgroup.and_then(|it| SlurmPath::parse(it)?.step);
-    let is_heterogeneous = request.component.is_some() || name.is_some_and(|it| it.contains('+'));
+    // That variable counts the nodes of all components, and Slurm's own item only those of this one.
+    let all_nodes = spank.job_variable(c"SLURM_STEP_NUM_NODES").and_then(|it| it.parse().ok());
+    let is_heterogeneous = request.component.is_some() || all_nodes > spank.node_count();
     Request {
         is_heterogeneous,
         options: options::given(),
@@ -68,7 +68,7 @@ pub fn request(spank: &Spank, step: &Step, cgroup: Option<&[u8]>) -> Request {
             Vec::new()
         },
         is_first_node: spank.node_index().is_none_or(|index| index == 0),
-        has_cgroup: cgroup.is_some(),
+        has_cgroup,
         has_other_nodes: step.is_srun()
             && (is_heterogeneous || spank.node_count().is_some_and(|count| count > 1)),
         ..request

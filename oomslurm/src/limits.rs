@@ -29,7 +29,7 @@ impl Record {
     }
 
     fn get(&self, key: &str) -> Option<&str> {
-        self.all(key).next().filter(|value| !matches!(*value, "" | "(null)"))
+        self.all(key).next().filter(|value| !matches!(*value, "" | "(null)" | "N/A"))
     }
 
     fn number(&self, key: &str) -> Option<u64> {

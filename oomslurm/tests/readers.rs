@@ -20,9 +20,10 @@ impl Captured {
             .unwrap()
     }
 
-    fn job(&self) -> u32 {
-        let text = String::from_utf8(self.file("squeue")).unwrap();
-        text.lines().nth(1).unwrap().split('<').next().unwrap().parse().unwrap()
+    /// The job that the file's command asked for.
+    fn job(&self, file: &str) -> u32 {
+        let text = String::from_utf8_lossy(&self.file(file)).into_owned();
+        text.split_once("--jobs=").unwrap().1.split([' ', '\n']).next().unwrap().parse().unwrap()
     }
 }
 
@@ -48,7 +49,7 @@ impl Client for Captured {
 #[test]
 fn a_running_job_and_its_limits() {
     for slurm in RELEASES {
-        let job = Job::one(&slurm, slurm.job()).unwrap();
+        let job = Job::one(&slurm, slurm.job("squeue")).unwrap();
         assert!(
             job.runs_on("node1") && job.may_requeue && job.is_batch && job.start.is_some(),
             "{job:?}"
@@ -69,7 +70,7 @@ fn a_running_job_and_its_limits() {
 #[test]
 fn no_name_or_path_can_pose_as_a_field_or_a_row() {
     for slurm in RELEASES {
-        let id = JobId::Plain(slurm.job());
+        let id = JobId::Plain(slurm.job("sacct"));
         let [job] = &NamedJob::all(&slurm, &id).unwrap()[..] else { panic!("{}", slurm.0) };
         assert_eq!(
             job.output.stderr_file().as_os_str().as_bytes(),

@@ -154,8 +154,9 @@ impl Session {
         if !self.has_seen_a_task {
             self.has_seen_a_task = true;
             let step = &self.reporter.context.step;
-            let leaf = cgroups::of_process(pid).map_or(Vec::new(), |(_, leaf)| leaf);
-            let request = Box::new(items::request(spank, step, step.cgroup_in(&leaf)));
+            let has_cgroup =
+                cgroups::of_process(pid).is_ok_and(|(_, leaf)| step.cgroup_in(&leaf).is_some());
+            let request = Box::new(items::request(spank, step, has_cgroup));
             self.reporter.hand_over_stderr();
             self.reporter.post(Event::Request(request));
             self.reporter.write_early_lines();

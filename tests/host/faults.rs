@@ -20,7 +20,8 @@ fn a_full_stderr_holds_up_nothing_else() {
     let node = Node::new();
     let (_reader, stepd) = with_full_stderr(&node);
     node.kill(0, 71);
-    assert_eq!(stepd.finish().logs("6 lines were dropped").victims(), "0/71/child");
+    wait_until("the record", || !node.read("record").is_empty());
+    assert_eq!(stepd.finish().logs("7 lines were dropped").victims(), "0/71/child");
 }
 
 #[test]

@@ -241,7 +241,7 @@ scene!(
              scancel -u alice; await_all_jobs; rm -f *.zst
          done
          for out in *.run1; do echo ${{out%%-*}} retried $(grep -c ^continued $out); done
-         for out in *.out; do echo ${{out%%-*}} refused $(tail -n1 $out); done",
+         for out in *.out; do echo ${{out%%-*}} refused $(tail -n12 $out); done",
         if cell() == "24.11" { 100 } else { 40 }
     ),
     |run| {

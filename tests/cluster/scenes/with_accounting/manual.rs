@@ -70,7 +70,19 @@ while len(kept) < 180: kept.append(b"x" * (1 << 20)); time.sleep(0.05 * (len(kep
 print("whole, from", done // 100 * 100, "on")'
          printf '#!/bin/sh\nexec python3 body.py\n' | install /dev/stdin simulate
          submit job.sh; runs saver; grep -h whole slurm-*; ls -d scratch-* 2>&- | wc -l"#,
-        block("stop-and-retry", "#SBATCH")
+        block("stop-and-retry", "#SBATCH --mem=200")
     ),
     |run| assert_eq!(run.stdout, "saver: REQUEUED 200M, COMPLETED 570M\nwhole, from 100 on\n0\n")
+);
+
+scene!(
+    the_safe_script_gives_a_whole_file,
+    from = "22.05",
+    seconds = 400,
+    format!(
+        "accounting; /opt/guest/jobs/make-data big.bin; ln /opt/data/big.bin reads.bin; cat >job.sh <<'JOB'\n{}JOB
+         submit -c2 job.sh; runs job; zstd -qt reads.zst && ls reads.z*",
+        block("stop-and-retry", "reads.zst.part")
+    ),
+    |run| assert!(run.ran("job", &["REQUEUED", "COMPLETED"]).stdout.ends_with("M\nreads.zst\n"))
 );
