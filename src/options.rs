@@ -173,7 +173,10 @@ pub fn after_all_options() {
 fn peak_scope() -> PeakScope {
     let is_in_a_script =
         std::env::var(PeakScope::VARIABLE).is_ok_and(|it| it == PeakScope::Script.word());
-    match (is_a_lone_srun(), is_run_by("sbatch") || (is_run_by("srun") && is_in_a_script)) {
+    // Slurm calls back for an inherited option just as for a typed one.
+    let is_typed = || std::env::args_os().any(|it| it.as_bytes().starts_with(b"--oom-p"));
+    let is_inherited = is_run_by("srun") && is_in_a_script && !is_typed();
+    match (is_a_lone_srun(), is_run_by("sbatch") || is_inherited) {
         (true, _) => PeakScope::WholeJob,
         (false, true) => PeakScope::Script,
         (false, false) => PeakScope::OneStep,

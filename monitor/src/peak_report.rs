@@ -1,33 +1,26 @@
 //! At the step's end: the job's peak, for its user and for the site's file.
 
-use crate::as_user;
+use crate::own_output::OwnOutput;
 use crate::sampling::Sampling;
+use crate::{as_user, step_notes};
 use jiff::Timestamp;
 use oomparse::cgroup::Version;
-use oomreport::{Doubt, Line, Peak, PeakRecord, Victim};
+use oomreport::{Coverage, EarlierRun, EndedRun, Ending, Line, PeakRecord};
 use oomwatch::cgroups::{Mark, StepCgroups};
 use oomwatch::config::Config;
 use oomwatch::context::Context;
+use oomwatch::enrich::Enricher;
 use oomwatch::request::PeakScope;
 use oomwatch::sinks::Recorder;
 use oomwatch::threads::{WithoutThread, Worker};
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-/// Where an `srun` step leaves the job's account, partition and name for the extern step, which has no environment.
-const LABELS: &str = "labels";
-/// Slurm's line about a cancel is looked for in so much of the output's end.
-const TAIL_BYTES: u64 = 64 << 10;
-
-type Labels = [Option<String>; 3];
-
 struct Measured {
-    peak: Peak,
-    job: Victim,
-    doubt: Option<Doubt>,
+    run: EndedRun,
     is_told: bool,
+    /// It is told only because it is a retry that succeeded.
+    is_unasked: bool,
     record: Option<PeakRecord>,
 }
 
@@ -35,11 +28,11 @@ pub struct PeakReport {
     recorder: Option<Recorder>,
     started: Instant,
     has_an_extern_step: bool,
-    /// The batch step's stderr, and how long it was at the start.
-    output: Option<(String, u64)>,
+    output: Option<OwnOutput>,
     is_concluded: bool,
     measured: Option<Measured>,
-    cancel_check: Worker<bool>,
+    /// Gives how Slurm ended the job, and what the run before had.
+    output_check: Worker<(Option<Ending>, Option<u64>)>,
 }
 
 impl PeakReport {
@@ -51,80 +44,104 @@ impl PeakReport {
             output: None,
             is_concluded: false,
             measured: None,
-            cancel_check: Worker::new("oom-peak"),
+            output_check: Worker::new("oom-peak"),
         }
     }
 
     /// Call it when the cgroups are known. Returns whether the peak may be needed.
     pub fn prepare(&mut self, context: &Context, stderr: Option<BorrowedFd<'_>>) -> bool {
-        let Context { step, request, .. } = context;
+        let step = &context.step;
         if let Some(cgroups) =
             context.cgroups.as_ref().filter(|_| self.recorder.is_some() && !step.is_extern())
         {
             if step.is_batch() {
-                cgroups.hierarchy.claim(cgroups.job(), Mark::BatchRecordsPeak);
+                step_notes::leave_mark(context, Mark::BatchRecordsPeak);
             } else if cgroups.sibling("batch").is_some() {
                 self.recorder = None;
             } else if cgroups.sibling("extern").is_some() {
                 self.has_an_extern_step = true;
-                let labels =
-                    serde_json::to_vec(&[&request.account, &request.partition, &request.job_name]);
-                cgroups.hierarchy.post(cgroups.job(), LABELS, "job", &labels.unwrap_or_default());
+                step_notes::leave_labels(context);
             }
         }
         let is_wanted = self.recorder.is_some()
             || context.tells_peak()
             || (step.is_batch() && context.retries() > 0);
-        let file = stderr
-            .filter(|_| is_wanted && step.is_batch())
-            .and_then(|it| Some((it, nix::sys::stat::fstat(it).ok()?)));
-        let file = file.filter(|(_, stat)| stat.st_mode & libc::S_IFMT == libc::S_IFREG);
-        self.output = file.map(|(it, stat)| {
-            (format!("/proc/self/fd/{}", it.as_raw_fd()), stat.st_size.cast_unsigned())
-        });
+        if is_wanted && (step.is_batch() || step.is_extern()) {
+            step_notes::leave_mark(context, Mark::WantsPeak);
+            self.output = stderr.and_then(|it| OwnOutput::new(it, step.job));
+        }
         is_wanted
     }
 
     /// Takes the last sample, once.
     pub fn conclude(&mut self, sampling: &mut Sampling, context: &Context, has_succeeded: bool) {
         let Context { step, request, cgroups: Some(cgroups), .. } = context else { return };
-        let is_retried = step.is_batch()
-            && context.retries() > 0
-            && request.restarts > Some(0)
-            && request.options.peak != Some(false);
-        let is_told = context.tells_peak() || (is_retried && has_succeeded);
-        let is_recorded = self.recorder.is_some() && self.has_the_line(context, cgroups);
-        if std::mem::replace(&mut self.is_concluded, true) || !(is_told || is_recorded) {
+        if std::mem::replace(&mut self.is_concluded, true) {
             return;
         }
-        let Some(peak) = sampling.sampler.final_peak() else { return };
-        let (job, kills) =
-            (sampling.forecast(0, context), cgroups.hierarchy.kills(cgroups.job()).ok());
-        let was_short = kills > Some(0)
-            || sampling.was_slowed_down
-            || cgroups.hierarchy.has_mark(cgroups.job(), Mark::ToldOfSlowdown);
-        let doubt = match request.node_count.unwrap_or(1).saturating_sub(1) {
-            _ if !has_succeeded || was_short => Some(Doubt::Unfinished),
-            others @ 1.. => Some(Doubt::OtherNodes(others)),
-            0 if !step.is_batch() && request.peak_scope != Some(PeakScope::WholeJob) => {
-                Some(Doubt::OtherSteps)
+        if step_notes::is_wanted(context) {
+            step_notes::leave_workload(context, &sampling.sampler.final_workload());
+            let mark = if has_succeeded { Mark::StepSucceeded } else { Mark::StepFailed };
+            step_notes::leave_mark(context, mark);
+        }
+        let retried_run = request.restarts.filter(|&it| it > 0 && context.retries() > 0);
+        let is_unasked = !context.tells_peak()
+            && step.is_batch()
+            && retried_run.is_some()
+            && request.options.peak != Some(false);
+        let is_told = context.tells_peak() || is_unasked;
+        let is_recorded = self.recorder.is_some() && self.has_the_line(context, cgroups);
+        if !is_told && !is_recorded {
+            return;
+        }
+        let other_steps = (!step.is_srun()).then(|| step_notes::workload(context));
+        let Some(measurement) = sampling.sampler.final_measurement(other_steps.unwrap_or_default())
+        else {
+            return;
+        };
+        let kills = step_notes::kills(context);
+        let was_slowed_down =
+            sampling.was_slowed_down || step_notes::has_mark(context, Mark::StepSlowedDown);
+        let ending = match has_succeeded {
+            _ if kills > Some(0) => Ending::LostAProcess,
+            _ if was_slowed_down => Ending::SlowedDown,
+            false => Ending::Failed,
+            true if !step.is_srun() && step_notes::has_mark(context, Mark::StepFailed) => {
+                Ending::StepFailed
             }
-            0 => None,
+            true => Ending::Succeeded,
+        };
+        let is_whole = !step.is_srun() || request.peak_scope == Some(PeakScope::WholeJob);
+        let run = EndedRun {
+            job: sampling.job_memory(0, context),
+            measurement,
+            ending,
+            coverage: if is_whole { Coverage::WholeJob } else { Coverage::OneStep },
+            other_nodes: request.node_count.unwrap_or(1).saturating_sub(1),
+            earlier_run: retried_run.map(|_| EarlierRun::Unknown),
         };
         let record = is_recorded.then(|| PeakRecord {
             run_time_s: Some(self.started.elapsed().as_secs()),
-            succeeded: (!step.is_extern()).then_some(has_succeeded),
+            succeeded: match ending {
+                // The extern step has no tasks of its own.
+                Ending::Succeeded if step.is_extern() => {
+                    step_notes::has_mark(context, Mark::StepSucceeded).then_some(true)
+                }
+                Ending::SlowedDown => Some(has_succeeded),
+                _ => Some(ending == Ending::Succeeded),
+            },
             kills,
-            ..record(peak, &job, context, cgroups)
+            slowed_down: Some(was_slowed_down),
+            ..record(&run, context)
         });
-        self.measured = Some(Measured { peak, job, doubt, is_told, record });
-        if let Some((path, start)) = self.output.take().filter(|_| has_succeeded) {
-            let (uid, groups, job) = (step.uid, request.groups.clone(), step.job);
-            let check = move || {
-                as_user::on_files(uid, &groups, || was_cancelled(&path, start, job))
-                    .unwrap_or(false)
+        self.measured = Some(Measured { run, is_told, is_unasked, record });
+        if let Some(output) = self.output.take() {
+            let (uid, groups) = (step.uid, request.groups.clone());
+            let read = move || {
+                (output.ending_by_slurm(), retried_run.and_then(|run| output.requeued_at_kb(run)))
             };
-            self.cancel_check.start(check, WithoutThread::GiveUp);
+            let check = move || as_user::on_files(uid, &groups, || Ok(read())).unwrap_or_default();
+            self.output_check.start(check, WithoutThread::GiveUp);
         }
     }
 
@@ -149,21 +166,24 @@ impl PeakReport {
 
     /// Starts the file's write, and returns the user's lines, when they are ready.
     pub fn advance(&mut self) -> Vec<Line> {
-        let was_cancelled = self.cancel_check.take_result() == Some(true);
+        let (by_slurm, earlier_kb) = self.output_check.take_result().unwrap_or_default();
         let mut lines = Vec::new();
-        if let Some(Measured { peak, job, doubt, is_told, record }) =
-            self.measured.take_if(|_| !self.cancel_check.is_busy())
+        if let Some(Measured { mut run, is_told, is_unasked, record }) =
+            self.measured.take_if(|_| !self.output_check.is_busy())
         {
+            if !matches!(run.ending, Ending::LostAProcess | Ending::SlowedDown) {
+                run.ending = by_slurm.unwrap_or(run.ending);
+            }
+            run.earlier_run = earlier_kb.map(EarlierRun::WasShortAt).or(run.earlier_run);
             if let Some((recorder, mut record)) = self.recorder.as_mut().zip(record) {
-                record.succeeded = record.succeeded.map(|it| it && !was_cancelled);
+                record.succeeded = record.succeeded.map(|it| it && by_slurm.is_none());
                 recorder.add(
                     |out| record.write_json(out),
                     |out| PeakRecord { name: None, ..record.clone() }.write_json(out),
                 );
             }
-            if is_told {
-                lines =
-                    peak.lines(&job, if was_cancelled { Some(Doubt::Unfinished) } else { doubt });
+            if is_told && (!is_unasked || run.ending == Ending::Succeeded) {
+                lines = run.lines();
             }
         }
         self.recorder.iter_mut().for_each(|recorder| recorder.advance(WithoutThread::RunHere));
@@ -175,7 +195,7 @@ impl PeakReport {
     }
 
     pub fn completion_fd(&self) -> Option<BorrowedFd<'_>> {
-        self.cancel_check.completion_fd().or(self.recorder.as_ref()?.completion_fd())
+        self.output_check.completion_fd().or(self.recorder.as_ref()?.completion_fd())
     }
 
     pub fn close(&mut self) {
@@ -183,45 +203,31 @@ impl PeakReport {
     }
 }
 
-fn record(
-    peak: Peak,
-    job: &Victim,
-    Context { step, request, .. }: &Context,
-    cgroups: &StepCgroups,
-) -> PeakRecord {
-    let left_by_a_step = || {
-        serde_json::from_slice::<Labels>(
-            cgroups.hierarchy.messages(cgroups.job(), LABELS)?.first()?,
-        )
-        .ok()
-    };
-    let own = [&request.account, &request.partition, &request.job_name].map(Option::clone);
-    let [account, partition, name] = step.is_extern().then(left_by_a_step).flatten().unwrap_or(own);
+fn record(run: &EndedRun, context: &Context) -> PeakRecord {
+    let Context { step, request, .. } = context;
+    let left_by_a_step = step.is_extern().then(|| step_notes::labels(context)).flatten();
+    let [account, partition, name] = left_by_a_step.unwrap_or(step_notes::own_labels(context));
+    let (array_job, array_task) = Enricher::new(context).array_element().unzip();
+    let usage = run.measurement.usage();
     PeakRecord {
         schema: 1,
         time: Timestamp::from_second(Timestamp::now().as_second()).ok(),
         node: step.node.clone(),
         job: step.job,
-        array_job: job.record.array_job,
-        array_task: job.record.array_task,
+        array_job,
+        array_task,
         uid: step.uid,
         account,
         partition,
         name,
         step: (!step.is_batch() && !step.is_extern()).then(|| step.name.clone()),
         restarts: request.restarts,
-        allocated_kb: job.facts.allocated_kb,
-        limit_kb: job.record.limit_kb,
-        least_kb: Some(peak.least_kb),
-        peak_kb: peak.most_kb,
+        allocated_kb: run.job.request.allocated_kb,
+        limit_kb: run.job.limit_kb,
+        least_kb: Some(usage.peak.least_kb),
+        peak_kb: usage.peak.most_kb,
+        files_kb: Some(usage.files_kb),
+        spare_kb: Some(usage.spare_kb),
         ..PeakRecord::default()
     }
-}
-
-/// A script can trap SIGTERM and end with 0. On the node, only slurmstepd's own line in the output shows the cancel.
-fn was_cancelled(path: &str, start: u64, job: u32) -> io::Result<bool> {
-    let (mut file, mut tail) = (File::open(path)?, Vec::new());
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES).max(start)))?;
-    file.take(TAIL_BYTES).read_to_end(&mut tail)?;
-    Ok(String::from_utf8_lossy(&tail).contains(&format!("*** JOB {job} ON ")))
 }

@@ -2,8 +2,9 @@
 
 use crate::helper;
 use crate::sampler::{Alert, AlertKind, LinuxNode, Sampler, Settings};
-use crate::warning_signal;
-use oomreport::{Line, Victim};
+use crate::{step_notes, warning_signal};
+use oomreport::{JobMemory, Line};
+use oomwatch::cgroups::Mark;
 use oomwatch::context::Context;
 use oomwatch::enrich::Enricher;
 use oomwatch::handoff::StepHandoff;
@@ -30,6 +31,7 @@ impl Sampling {
             warn_percent: context.request.options.warning.map(|warning| warning.percent),
             reads_processes: !is_extern && namespaces::has_the_kernels_pids("self"),
             wants_peak,
+            adds_to_a_peak: step_notes::is_wanted(context),
             joins_late: !is_extern
                 && !context.step.is_batch()
                 && context.request.peak_scope == Some(PeakScope::OneStep),
@@ -50,13 +52,13 @@ impl Sampling {
         alerts
     }
 
-    /// What a report would say if that gauge's lowest limit caused a kill now.
-    pub fn forecast(&self, gauge: usize, context: &Context) -> Victim {
+    /// With that gauge's lowest limit.
+    pub fn job_memory(&self, gauge: usize, context: &Context) -> JobMemory {
         let gauge = &self.sampler.gauges[gauge];
         let limit_kb = gauge.reading.filter(|it| it.has_limit).and_then(|it| it.lowest_limit_kb());
-        let mut victim = Enricher::new(context).forecast(&gauge.cgroup, limit_kb);
-        self.sampler.add_forecast(&mut victim, gauge);
-        victim
+        let mut job = Enricher::new(context).job_memory(&gauge.cgroup, limit_kb);
+        self.sampler.add_to_job(&mut job, gauge);
+        job
     }
 
     /// Sends the signal that is due, and returns what to say.
@@ -66,8 +68,11 @@ impl Sampling {
         context: &Context,
         handoff: &mut StepHandoff,
     ) -> Vec<Line> {
-        let forecast = self.forecast(gauge, context);
-        self.was_slowed_down |= matches!(kind, AlertKind::SlowedDown | AlertKind::Thrashes);
+        let job = self.job_memory(gauge, context);
+        if matches!(kind, AlertKind::SlowedDown | AlertKind::Thrashes) {
+            self.was_slowed_down = true;
+            step_notes::leave_mark(context, Mark::StepSlowedDown);
+        }
         let (is_news, has_crossed, held_kb) = match kind {
             AlertKind::NearLimit { is_news, has_crossed, held_kb } => {
                 (is_news, has_crossed, held_kb)
@@ -75,8 +80,8 @@ impl Sampling {
             AlertKind::NoLimit => {
                 return vec![context.no_effect("--oom-warn", "the job has no memory limit")];
             }
-            AlertKind::SlowedDown => return Line::slowed_down(&forecast),
-            AlertKind::Thrashes => return Line::thrashes(&forecast),
+            AlertKind::SlowedDown => return job.slowed_down(),
+            AlertKind::Thrashes => return job.thrashes(),
         };
         // Tasks that have only just started have no handler yet.
         let signal = context
@@ -87,14 +92,12 @@ impl Sampling {
             .filter(|_| has_crossed);
         let signal = signal.filter(|&signal| warning_signal::send(signal, context, &self.sampler));
         if signal.is_some() && context.retries() > 0 {
-            handoff.add_warning(&forecast);
+            handoff.add_warning(&job);
             let warning = handoff.get().filter(|it| !it.is_kill() && context.step.is_srun());
             if warning.is_some_and(|it| !it.post_for_the_batch_step(context)) {
                 helper::order(Duty::TellBatchStep, context, warning.cloned());
             }
         }
-        Vec::from_iter(
-            is_news.then(|| Line::near_limit(&forecast, held_kb, signal.map(|it| it.as_str()))),
-        )
+        Vec::from_iter(is_news.then(|| job.near_limit(held_kb, signal.map(|it| it.as_str()))))
     }
 }

@@ -8,6 +8,7 @@ use crate::prefix::Prefix;
 use crate::retry;
 use crate::sampling::Sampling;
 use crate::site::SiteReader;
+use crate::step_notes;
 use crate::stop::Stop;
 use crate::sync::SyncRequest;
 use crate::wakeups::Wakeups;
@@ -298,6 +299,7 @@ impl<'a> Monitor<'a> {
             sampling.sampler.note_kill();
         }
         if !scan.found.is_empty() {
+            step_notes::leave_kills(&self.context, self.sinks.victims());
             fault::panic_if("monitor");
         }
         // A line that comes after its count changes the kill counts, and gives no report.

@@ -1,15 +1,16 @@
 //! The sentences that say what to change.
 
-use crate::cause::is_steps_own_limit;
 use crate::estimate::Basis;
 use crate::held::Bulk;
 use crate::line::{joined, mask_mem_options};
 use crate::size::{exact, rounded_down, rounded_up};
 use crate::suggestion::{Bound, Suggestion, Verdict, held_on_a_full_node};
-use crate::{Cause, Facts, Growth, MemoryOption, Size, Victim, held};
+use crate::{Cause, Growth, JobMemory, Jvms, MemoryOption, Size, Victim, held};
 
 const UNWRITTEN: &str = "unlikely to help, since most of this memory was data that waited for a slow disk. \
                          Write to a faster or a local disk, or call fsync now and then.";
+pub(crate) const AT_THE_CEILING: &str =
+    "The job already has about all the memory that it can get here.";
 const SPEND_LESS: &str = "Use less memory, or a node or partition that allows more.";
 
 pub(crate) fn describe(victim: &Victim) -> Option<String> {
@@ -33,8 +34,8 @@ pub(crate) fn describe(victim: &Victim) -> Option<String> {
     }
 }
 
-pub(crate) fn help(facts: &Facts) -> Option<String> {
-    facts.help.as_ref().map(|address| format!("More help: {address}"))
+pub(crate) fn help(address: Option<&str>) -> Option<String> {
+    address.map(|address| format!("More help: {address}"))
 }
 
 fn or_less_shmem(victim: &Victim) -> &'static str {
@@ -42,49 +43,54 @@ fn or_less_shmem(victim: &Victim) -> &'static str {
 }
 
 fn for_slurms_limit(victim: &Victim) -> Option<String> {
-    let verdict = Verdict::of(victim);
-    let request = match verdict {
-        Verdict::Try(suggestion) => ask_for(victim, suggestion),
-        Verdict::TryMore => {
-            let option = victim.facts.option.map_or("--mem", MemoryOption::flag);
-            format!("Ask for more, with {option}{}.", or_less_shmem(victim))
-        }
-        Verdict::AtTheCeiling => {
-            format!("The job already has about all the memory that it can get here. {SPEND_LESS}")
-        }
-        Verdict::KernelMemory => {
-            return Some(
-                "A larger request is unlikely to help, since most of this memory seems to be the kernel's. \
-                 Use fewer processes, pipes, sockets or open files, or tell the cluster's admins."
-                    .into(),
-            );
-        }
-        Verdict::KernelOrDriverMemory => {
-            return Some(
-                "Most of this memory seems to be the kernel's. CUDA's managed memory counts as that: \
-                 if the job uses it, ask for more with --mem. Otherwise a larger request is unlikely to help: \
-                 use fewer processes, pipes, sockets or open files."
-                    .into(),
-            );
-        }
-        Verdict::UnwrittenData => return Some(format!("A larger request is {UNWRITTEN}")),
-        Verdict::NotTheRequest => return None,
-    };
-    joined([Some(request), smaller_heap(victim, verdict), fewer_workers(victim)])
+    let (verdict, job) = (Verdict::of(victim), victim.job_memory());
+    let request = larger_request(&job, verdict, or_less_shmem(victim));
+    match verdict {
+        Verdict::Try(_) | Verdict::TryMore | Verdict::AtTheCeiling => joined([
+            request,
+            smaller_heap(&job, verdict),
+            fewer_workers(victim),
+            lower_options(&victim.facts.tunables),
+        ]),
+        _ => request,
+    }
 }
 
-fn ask_for(victim: &Victim, suggestion: Suggestion) -> String {
-    let facts = &victim.facts;
-    let is_steps = is_steps_own_limit(victim);
+/// `or_else` is another cure, as the end of a sentence.
+pub(crate) fn larger_request(job: &JobMemory, verdict: Verdict, or_else: &str) -> Option<String> {
+    Some(match verdict {
+        Verdict::Try(suggestion) => ask_for(job, suggestion, or_else),
+        Verdict::TryMore => {
+            let option = job.request.option.map_or("--mem", MemoryOption::flag);
+            format!("Ask for more, with {option}{or_else}.")
+        }
+        Verdict::AtTheCeiling => format!("{AT_THE_CEILING} {SPEND_LESS}"),
+        Verdict::KernelMemory => {
+            "A larger request is unlikely to help, since most of this memory seems to be the kernel's. \
+             Use fewer processes, pipes, sockets or open files, or tell the cluster's admins."
+                .into()
+        }
+        Verdict::KernelOrDriverMemory => {
+            "Most of this memory seems to be the kernel's. CUDA's managed memory counts as that: \
+             if the job uses it, ask for more with --mem. Otherwise a larger request is unlikely to help: \
+             use fewer processes, pipes, sockets or open files."
+                .into()
+        }
+        Verdict::UnwrittenData => format!("A larger request is {UNWRITTEN}"),
+        Verdict::NotTheRequest => return None,
+    })
+}
+
+fn ask_for(job: &JobMemory, suggestion: Suggestion, or_else: &str) -> String {
+    let is_steps = job.is_steps_limit;
     let ask = if is_steps { "Raise srun's own option" } else { "Ask for more" };
-    let component = facts.component.filter(|_| !is_steps).map(|it| format!(" for component {it}"));
+    let component = job.component.filter(|_| !is_steps).map(|it| format!(" for component {it}"));
     let in_place =
         if suggestion.replaces_another { " in place of any other memory option" } else { "" };
     let request = format!(
-        "{ask}{}, such as {}{in_place}{}.",
+        "{ask}{}, such as {}{in_place}{or_else}.",
         component.unwrap_or_default(),
-        suggestion.option,
-        or_less_shmem(victim)
+        suggestion.advice.option
     );
     let (estimate, reason) = (suggestion.estimate, suggestion.estimate.reason());
     let basis = match (suggestion.bound, estimate.basis) {
@@ -100,15 +106,13 @@ fn ask_for(victim: &Victim, suggestion: Suggestion) -> String {
             exact(rounded_up(estimate.kb))
         ),
     };
-    let job_kb = facts.allocated_kb.or(facts.job_limit_kb);
-    let job_too = is_steps && job_kb.is_none_or(|kb| kb < suggestion.total_kb);
+    let job_too = is_steps && job.request.had_kb().is_none_or(|kb| kb < suggestion.advice.total_kb);
     format!("{request} {basis}{}", if job_too { " The job needs at least as much." } else { "" })
 }
 
 /// A JVM fills its heap with garbage, whatever the job's limit is.
-fn smaller_heap(victim: &Victim, verdict: Verdict) -> Option<String> {
-    let (heap_kb, limit_kb) = victim.facts.java_heap_kb.zip(victim.record.limit_kb)?;
-    let jvms = u64::from(held::workers(victim).unwrap_or(1).max(1));
+fn smaller_heap(job: &JobMemory, verdict: Verdict) -> Option<String> {
+    let (Jvms { count: jvms, heap_kb, .. }, limit_kb) = job.jvms.zip(job.limit_kb)?;
     let fitting = |kb: u64| rounded_down((kb - kb / 4) / jvms);
     let next_kb = match verdict {
         Verdict::Try(it)
@@ -116,7 +120,7 @@ fn smaller_heap(victim: &Victim, verdict: Verdict) -> Option<String> {
         {
             limit_kb
         }
-        Verdict::Try(it) if heap_kb > fitting(it.total_kb) => it.total_kb,
+        Verdict::Try(it) if heap_kb > fitting(it.advice.total_kb) => it.advice.total_kb,
         _ => limit_kb,
     };
     let (word, whose) =
@@ -131,14 +135,25 @@ fn smaller_heap(victim: &Victim, verdict: Verdict) -> Option<String> {
 }
 
 fn fewer_workers(victim: &Victim) -> Option<String> {
-    if let Some(count) = held::workers(victim) {
-        let name = mask_mem_options(victim.record.comm.as_ref()?);
-        return Some(format!(
-            "Or run fewer workers at once on a node: there were {count} x {name}."
-        ));
-    }
-    matches!(victim.facts.growth, Some(Growth::Workers { .. }))
-        .then(|| "Or run fewer workers at once on a node.".into())
+    let cure = match victim.record.rank {
+        Some(_) => "Or spread the ranks over more nodes",
+        None => "Or run fewer workers at once on a node",
+    };
+    let Some(held::Workers { count, processes }) = held::workers(victim) else {
+        return matches!(victim.facts.growth, Some(Growth::Workers { .. }))
+            .then(|| format!("{cure}."));
+    };
+    let name = mask_mem_options(victim.record.comm.as_ref()?);
+    Some(match processes - count {
+        0 => format!("{cure}: there were {count} x {name}."),
+        _ => format!("{cure}: of the {processes} x {name}, {count} were workers."),
+    })
+}
+
+fn lower_options(tunables: &[String]) -> Option<String> {
+    let quoted = tunables.iter().map(|it| format!("`{}`", mask_mem_options(it)));
+    let list = quoted.reduce(|list, next| list + " or " + &next)?;
+    Some(format!("Or lower the value of {list}."))
 }
 
 fn for_node(victim: &Victim) -> Option<String> {
@@ -160,7 +175,9 @@ fn for_node(victim: &Victim) -> Option<String> {
     let asked = facts.allocated_kb.filter(|&kb| kb > 0);
     if let Some(asked) = asked.filter(|&asked| most > asked) {
         let cure = match Verdict::of(victim) {
-            Verdict::Try(suggestion) => ask_for(victim, suggestion),
+            Verdict::Try(suggestion) => {
+                ask_for(&victim.job_memory(), suggestion, or_less_shmem(victim))
+            }
             _ => SPEND_LESS.into(),
         };
         return Some(format!("{}, but asked for only {}. {cure}", held(asked), exact(asked)));

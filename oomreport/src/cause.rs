@@ -8,26 +8,6 @@ pub(crate) fn on_node(record: &Record) -> String {
     record.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default()
 }
 
-/// `Job 4711`, or `Step 4711.0` where the limit is the step's own.
-pub(crate) fn holder(victim: &Victim) -> String {
-    match (victim.record.job_name(), &victim.record.step, is_steps_own_limit(victim)) {
-        (Some(job), Some(step), true) => format!("Step {job}.{step}"),
-        (_, _, true) => "The step".into(),
-        (Some(job), _, false) => format!("Job {job}"),
-        (None, _, false) => "The job".into(),
-    }
-}
-
-/// Whether it is a step's limit that only srun's option can raise.
-///
-/// A step that was given all of its job's memory meets its own limit just as it meets the job's.
-pub(crate) fn is_steps_own_limit(victim: &Victim) -> bool {
-    let Victim { record, facts } = victim;
-    let is_srun = record.step.as_ref().is_none_or(|step| step.starts_with(char::is_numeric));
-    let is_lower = record.limit_kb.zip(facts.job_limit_kb).is_none_or(|(step, job)| step < job);
-    record.cause == Cause::StepLimit && is_srun && is_lower
-}
-
 /// A sentence, if a notable part of the memory was in swap.
 fn swap(victim: &Victim) -> String {
     let memory = victim.facts.memory;
@@ -43,9 +23,9 @@ pub(crate) fn describe(victim: &Victim) -> String {
     let Victim { record, facts } = victim;
     let on = on_node(record);
     let of = record.limit_kb.map(|kb| format!(" of {}", exact(kb))).unwrap_or_default();
-    let holder = holder(victim);
+    let holder = victim.job_memory().holder();
     match record.cause {
-        Cause::StepLimit if is_steps_own_limit(victim) => {
+        Cause::StepLimit if victim.met_the_steps_own_limit() => {
             let jobs = facts.job_limit_kb.map(|kb| format!(" The job's limit is {}.", exact(kb)));
             let jobs = jobs.unwrap_or_default();
             format!(

@@ -75,6 +75,10 @@ pub struct Facts {
     pub script: Option<String>,
     /// The victim's `-Xmx`, if it was a JVM.
     pub java_heap_kb: Option<u64>,
+    /// Options of the victim and its ancestors that set their memory or threads, such as `sort -S`.
+    pub tunables: Vec<String>,
+    /// The files that the step mapped, or read again and again.
+    pub files_kb: Option<u64>,
     /// How long the job could still have run.
     pub time_left_s: Option<u64>,
     /// The address of the site's own page.

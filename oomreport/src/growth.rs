@@ -4,6 +4,9 @@ use crate::Size;
 use crate::span::Span;
 use serde::{Deserialize, Serialize};
 
+/// A program that loads its input grows steadily too, but seldom for so long.
+const SHORTEST_LEAK_MS: u64 = 5 * 60_000;
+
 /// How the memory grew until the kill, as far as samples show.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase")]
@@ -32,10 +35,14 @@ impl Growth {
                 Span(ms.saturating_add(99))
             ),
             Self::Steady { kb, ms } => format!(
-                "The {holder} grew steadily, by {} for {}. \
-                 That may be a leak, or data that piles up.",
+                "The {holder} grew steadily, by {} for {}.{}",
                 rate(kb, ms),
-                Span(ms)
+                Span(ms),
+                if ms >= SHORTEST_LEAK_MS {
+                    " That may be a leak, or data that piles up."
+                } else {
+                    ""
+                }
             ),
             Self::Workers { started, ms } => format!(
                 "The {holder} started more and more workers: {started} in the last {}.",

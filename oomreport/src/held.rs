@@ -5,12 +5,13 @@
 
 use crate::line::mask_mem_options;
 use crate::{Consumer, Facts, Memory, Size, Victim};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 const MAX_PROGRAMS: usize = 3;
 
 /// One part of what filled the memory. It displays as `4 x python3 about 11.2G`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Held {
     pub label: String,
     pub kb: u64,
@@ -18,6 +19,12 @@ pub struct Held {
 }
 
 impl Held {
+    /// A program, with the number of its processes.
+    pub fn program(name: &str, processes: u32, kb: u64) -> Self {
+        let count = if processes == 1 { String::new() } else { format!("{processes} x ") };
+        Self::new(count + &mask_mem_options(name), kb)
+    }
+
     /// A part whose size is exact.
     pub fn new(label: impl Into<String>, kb: u64) -> Self {
         Self { label: label.into(), kb, is_estimate: false }
@@ -144,8 +151,14 @@ fn victims_program(Victim { record, facts }: &Victim) -> Option<usize> {
     likely.or_else(|| consumers.position(is_its))
 }
 
-/// How many workers of the victim's program held a large part of the memory together.
-pub(crate) fn workers(victim: &Victim) -> Option<u32> {
+pub(crate) struct Workers {
+    pub count: u32,
+    /// With their parent, if that has the same name.
+    pub processes: u32,
+}
+
+/// The workers of the victim's program, if they held a large part of the memory together.
+pub(crate) fn workers(victim: &Victim) -> Option<Workers> {
     let program = &victim.facts.consumers[victims_program(victim)?];
     let usage = victim.facts.memory.usage_kb?;
     let is_shared = victim.record.rss_kb? <= program.rss_kb / 3 * 2;
@@ -155,7 +168,8 @@ pub(crate) fn workers(victim: &Victim) -> Option<u32> {
     // Where no parent is known, sizes that add up to far more than the usage show that there is one.
     let is_a_family = program.parent_kb.is_none()
         && program.anon_kb.unwrap_or(program.rss_kb) > usage.saturating_add(usage / 2);
-    (is_shared && own_kb >= usage / 2 && count >= 2 && !is_a_family).then_some(count)
+    (is_shared && own_kb >= usage / 2 && count >= 2 && !is_a_family)
+        .then_some(Workers { count, processes: program.processes })
 }
 
 /// The kind of memory that had the larger part of a limit, where that decides the cure.
@@ -271,14 +285,6 @@ fn list(victim: &Victim, usage: u64) -> Vec<Held> {
 
 impl Share {
     fn as_held(&self) -> Held {
-        let count = match self.processes {
-            1 => String::new(),
-            many => format!("{many} x "),
-        };
-        Held {
-            label: format!("{count}{}", mask_mem_options(&self.name)),
-            kb: self.kb,
-            is_estimate: self.is_estimate,
-        }
+        Held { is_estimate: self.is_estimate, ..Held::program(&self.name, self.processes, self.kb) }
     }
 }

@@ -6,7 +6,7 @@ use crate::span::Span;
 use crate::{Line, Record, Role, Victim};
 
 /// Starts the line that holds only while the job runs.
-pub const IF_IT_HANGS: &str = "The job may hang now.";
+pub(crate) const IF_IT_HANGS: &str = "The job may hang now.";
 
 fn pid(record: &Record) -> String {
     record.pid.map_or("?".into(), |pid| pid.to_string())

@@ -45,7 +45,7 @@ impl Narrator {
             self.told.push(cause);
             diagnosis(victim, cause, is_first)
         });
-        let help = advice::help(facts).filter(|_| !lines.is_empty());
+        let help = advice::help(facts.help.as_deref()).filter(|_| !lines.is_empty());
         if !self.has_told_the_outlook {
             let outlook = identity::outlook(victim);
             self.has_told_the_outlook = !outlook.is_empty();
@@ -63,7 +63,7 @@ impl Narrator {
             _ => false,
         };
         let as_told = match record.cause {
-            Cause::StepLimit if !cause::is_steps_own_limit(victim) => Cause::JobLimit,
+            Cause::StepLimit if !victim.met_the_steps_own_limit() => Cause::JobLimit,
             Cause::Unknown if facts.not_a_limit && self.told.contains(&Cause::Node) => Cause::Node,
             other => other,
         };

@@ -1,16 +1,14 @@
 //! What a job held at most, and what to ask for next time.
 
-use crate::cause::on_node;
-use crate::size::{exact, rounded_up};
-use crate::suggestion::{as_request, option_and_units};
-use crate::{Line, MemoryOption, Victim};
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use crate::size::exact;
+use crate::span::Span;
+use crate::{Advice, Cure, Evidence, Held, JobMemory, Line, MemoryOption, Need, Usage};
 
-/// For the code that a job runs from its cache, and for a run that differs a little.
-const MARGIN_PERCENT: u64 = 125;
-/// Slurm's usual `MinRAMSpace`, below which a request changes nothing.
-const SMALLEST_KB: u64 = 30 << 10;
+pub(crate) const PEAK: &str = "Peak: ";
+pub(crate) const OF_A_STEP: &str = " during this step";
+pub(crate) const FILES: &str = "It also used ";
+pub(crate) const MOMENT: &str = "The peak came after ";
+pub(crate) const NEXT_TIME: &str = "Next time, ";
 
 /// The most that a job held on a node, with swap and without cache, lies between these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,13 +17,72 @@ pub struct Peak {
     pub most_kb: u64,
 }
 
-/// Why a peak may not be the whole job's need.
+/// Why the two bounds of a peak can lie apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Blur {
+    #[default]
+    ShortSpike,
+    Cache,
+    /// The kernel keeps no peak, so even the upper bound is only likely.
+    NoCounter,
+}
+
+/// Room that a job needs and did not fill.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Spare {
+    pub writes_kb: u64,
+    pub workers_kb: u64,
+    pub heap_kb: u64,
+}
+
+/// All that the samples show of a run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Measurement {
+    pub peak: Peak,
+    pub blur: Blur,
+    pub files_kb: u64,
+    pub spare: Spare,
+    /// When the peak came, from the start.
+    pub after_ms: u64,
+    /// The programs that held it, largest first. Their names can hold secrets.
+    pub holders: Vec<Held>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
-    /// It failed, was cancelled, lost a process, or was slowed down by its limit.
-    Unfinished,
-    OtherNodes(u32),
-    OtherSteps,
+pub enum Ending {
+    Succeeded,
+    Failed,
+    /// The script succeeded, and one of its steps did not.
+    StepFailed,
+    Cancelled,
+    TimedOut,
+    LostAProcess,
+    SlowedDown,
+}
+
+/// Which part of the job a peak covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    WholeJob,
+    OneStep,
+}
+
+/// A run that has ended.
+#[derive(Clone, Debug)]
+pub struct EndedRun {
+    pub job: JobMemory,
+    pub measurement: Measurement,
+    pub ending: Ending,
+    pub coverage: Coverage,
+    pub other_nodes: u32,
+    pub earlier_run: Option<EarlierRun>,
+}
+
+/// The run before a retry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EarlierRun {
+    WasShortAt(u64),
+    Unknown,
 }
 
 /// Rounded up, so that "at most" stays true.
@@ -34,97 +91,132 @@ fn at_most(kb: u64) -> String {
 }
 
 impl Peak {
-    pub const LINE_START: &str = "Peak: ";
-    pub const ADVICE_START: &str = "Next time, ";
-
     fn is_exact(self) -> bool {
         self.most_kb <= self.least_kb + (self.least_kb / 4).max(8 << 10)
     }
+}
 
-    /// The size to ask for, in the job's own option, and what that comes to on the node.
-    pub fn enough(self, Victim { record, facts }: &Victim) -> (MemoryOption, u64) {
-        let asked_kb = facts.allocated_kb.or(record.limit_kb).unwrap_or(0);
-        let limit_kb = record.limit_kb.unwrap_or(asked_kb);
-        let wanted_kb = (self.most_kb.saturating_mul(MARGIN_PERCENT) / 100).max(SMALLEST_KB);
-        let (option, units) = option_and_units(facts, asked_kb);
-        let mut value_kb =
-            rounded_up(as_request(wanted_kb, asked_kb.max(1), limit_kb.max(1)).div_ceil(units));
-        // A job that stayed within its request has shown that this is enough.
-        if asked_kb > 0 && self.least_kb <= asked_kb {
-            value_kb = value_kb.min(asked_kb / units);
-        }
-        (option.with_mb(value_kb / 1024), value_kb * units)
+impl Measurement {
+    pub fn usage(&self) -> Usage {
+        let Spare { writes_kb, workers_kb, heap_kb } = self.spare;
+        let spare_kb = writes_kb.saturating_add(workers_kb.max(heap_kb));
+        Usage { peak: self.peak, files_kb: self.files_kb, spare_kb }
     }
 
-    /// `job` stands for a kill at the job's limit, and so has its request.
-    pub fn lines(self, job: &Victim, doubt: Option<Doubt>) -> Vec<Line> {
-        let name = job.record.job_name().unwrap_or_default();
-        let of =
-            job.facts.allocated_kb.map(|kb| format!(" of its {}", exact(kb))).unwrap_or_default();
-        let (most, on) = (at_most(self.most_kb), on_node(&job.record));
-        let when = if doubt == Some(Doubt::OtherSteps) { " during this step" } else { "" };
-        let held = match self.is_exact() {
-            true => format!("job {name} held at most {most}{of}{on}{when}, without cached files."),
-            false => format!(
-                "job {name} held at least {} and at most {most}{of}{on}{when}. Its cached files can hide a short spike.",
-                exact(self.least_kb)
+    /// What a size has room for.
+    fn basis(&self) -> String {
+        let Spare { writes_kb, workers_kb, heap_kb } = self.spare;
+        let parts = [
+            (self.files_kb > 0, "the files in use"),
+            (writes_kb > 0, "room for data on its way to the disk"),
+            (workers_kb > heap_kb, "room for all workers to peak together"),
+            (heap_kb >= workers_kb.max(1), "room for a heap whose size follows the limit"),
+        ];
+        let more = parts.iter().filter(|(applies, _)| *applies);
+        more.fold("the peak and a quarter".into(), |text, (_, part)| text + ", plus " + part)
+    }
+}
+
+impl EndedRun {
+    /// `None` if this run does not show one.
+    pub fn enough(&self) -> Option<Advice> {
+        let (request, usage) = (self.job.request, self.measurement.usage());
+        if self.ending != Ending::Succeeded || self.other_nodes > 0 {
+            return None;
+        }
+        let earlier = self.earlier_run.zip(request.had_kb()).map(|(run, kb)| match run {
+            EarlierRun::WasShortAt(had_kb) => Evidence::Short { had_kb, cure: Cure::Advised(kb) },
+            EarlierRun::Unknown => Evidence::Enough { kb, used_kb: 0 },
+        });
+        Need::from_iter(earlier.into_iter().chain([Evidence::Fitted(usage, request)]))
+            .size(&request)
+    }
+
+    pub fn lines(&self) -> Vec<Line> {
+        let files = (self.measurement.files_kb > 0).then(|| {
+            Line::note(format!(
+                "{FILES}about {} of files that it mapped or read repeatedly. They need memory too.",
+                at_most(self.measurement.files_kb)
+            ))
+        });
+        let lines = [Some(Line::note(self.held())), Some(self.moment()), files];
+        lines.into_iter().flatten().chain([Line::note(self.advice())]).collect()
+    }
+
+    fn held(&self) -> String {
+        let (job, Measurement { peak, blur, .. }) = (&self.job, &self.measurement);
+        let who = job.job.as_ref().map_or("the job".into(), |id| format!("job {id}"));
+        let of = job.request.allocated_kb.map(|kb| format!(" of its {}", exact(kb)));
+        let when = if self.coverage == Coverage::OneStep { OF_A_STEP } else { "" };
+        let (least, most) = (exact(peak.least_kb), at_most(peak.most_kb));
+        let most = format!("at most {most}{}{}{when}", of.unwrap_or_default(), job.on_node());
+        let figures = match blur {
+            Blur::NoCounter => format!(
+                "at least {least} and probably {most}. This kernel keeps no peak, so a short spike can be missed."
             ),
+            _ if peak.is_exact() => format!("{most}, without cached files."),
+            Blur::Cache => {
+                format!("at least {least} and {most}. Its cached files can hide a short spike.")
+            }
+            Blur::ShortSpike => {
+                format!("at least {least} and {most}. The samples show only the first figure.")
+            }
         };
-        let (option, total_kb) = self.enough(job);
+        format!("{PEAK}{who} held {figures}")
+    }
+
+    fn moment(&self) -> Line {
+        let when = format!("{MOMENT}about {}.", Span(self.measurement.after_ms));
+        let holders = self.measurement.holders.iter().map(Held::to_string);
+        match holders.reduce(|list, next| list + "; " + &next) {
+            Some(list) => Line::private(format!("{when} The largest then: {list}."), when),
+            None => Line::note(when),
+        }
+    }
+
+    fn advice(&self) -> String {
+        let who = if self.coverage == Coverage::OneStep { "The step" } else { "The job" };
+        let event = match self.ending {
+            Ending::Succeeded => return self.after_success(),
+            Ending::Failed => format!("{who} failed"),
+            Ending::StepFailed => "One of the job's steps failed".into(),
+            Ending::Cancelled => "The job was cancelled".into(),
+            Ending::TimedOut => "The job reached its time limit".into(),
+            Ending::LostAProcess => "The job lost a process for lack of memory".into(),
+            Ending::SlowedDown => "The job was slowed down by its limit".into(),
+        };
+        format!("{event}, so this peak may be incomplete, and it may need more.")
+    }
+
+    fn after_success(&self) -> String {
+        let Some(Advice { option, total_kb, is_enough, is_at_the_ceiling }) = self.enough() else {
+            return match self.other_nodes {
+                0 => "An earlier run needed more than the job now has, so no size is given.".into(),
+                1 => "Its other node may have held more, so no smaller size is given.".into(),
+                count => format!(
+                    "Its other {count} nodes may have held more, so no smaller size is given."
+                ),
+            };
+        };
         let total = match option {
             MemoryOption::PerNode(_) => String::new(),
             _ => format!(" ({} on the node)", exact(total_kb)),
         };
-        let basis = match job.facts.allocated_kb == Some(total_kb) {
-            true => "That is what it had.",
-            false => "That is an estimate: the peak and a quarter.",
-        };
-        let advice = match doubt {
-            None => format!("{}{option}{total} should be enough. {basis}", Self::ADVICE_START),
-            Some(Doubt::OtherSteps) => format!("For this step, {option}{total} should be enough. Other steps may need more. {basis}"),
-            Some(Doubt::OtherNodes(count)) => format!(
-                "Its other {} may have held more, so no smaller size is given.",
-                if count == 1 { "node".into() } else { format!("{count} nodes") }
+        let is_unchanged = self.job.request.allocated_kb == Some(total_kb);
+        let basis = match self.earlier_run {
+            Some(EarlierRun::WasShortAt(kb)) if !is_enough => format!(
+                "The run before needed more than {}, and this one held less, so no smaller size is given.",
+                exact(kb)
             ),
-            Some(Doubt::Unfinished) => {
-                "The job failed, was cancelled or was short of memory. So this peak may be incomplete, and it may need more.".into()
-            }
+            _ if is_unchanged => "That is what it had.".into(),
+            _ if is_at_the_ceiling => "That is the most that a job can get here.".into(),
+            _ => format!("That is an estimate: {}.", self.measurement.basis()),
         };
-        vec![Line::note(format!("{}{held}", Self::LINE_START)), Line::note(advice)]
-    }
-}
-
-/// One line of the file of `peaks=`, schema 1: a run of a job on one node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PeakRecord {
-    pub schema: u32,
-    /// When it ended there.
-    pub time: Option<Timestamp>,
-    pub node: String,
-    pub job: u32,
-    pub array_job: Option<u32>,
-    pub array_task: Option<u32>,
-    pub uid: u32,
-    pub account: Option<String>,
-    pub partition: Option<String>,
-    pub name: Option<String>,
-    /// Set if the line covers only this step, because the job has no other on the node that lasts.
-    pub step: Option<String>,
-    pub run_time_s: Option<u64>,
-    /// How often the job had been requeued before this run.
-    pub restarts: Option<u32>,
-    pub succeeded: Option<bool>,
-    pub kills: Option<u64>,
-    pub allocated_kb: Option<u64>,
-    pub limit_kb: Option<u64>,
-    pub least_kb: Option<u64>,
-    pub peak_kb: u64,
-}
-
-impl PeakRecord {
-    pub fn write_json(&self, out: &mut Vec<u8>) {
-        // Neither this type nor a `Vec` can fail.
-        let _ = serde_json::to_writer(&mut *out, self);
-        out.push(b'\n');
+        match self.coverage {
+            Coverage::WholeJob => format!("{NEXT_TIME}{option}{total} should be enough. {basis}"),
+            Coverage::OneStep => format!(
+                "For this step, {option}{total} should be enough. Other steps may need more. {basis}"
+            ),
+        }
     }
 }

@@ -28,6 +28,8 @@ pub enum Outcome {
     Failed,
 }
 
+pub(crate) const HAD: &str = " had ";
+
 const REASONS: [(Outcome, &str, &str); 14] = [
     (Outcome::OldSize, "old_size", "Slurm did not answer, so it may have its old size"),
     (Outcome::LastTry, "last_try", "that was its last try"),
@@ -147,6 +149,11 @@ impl Line {
                 "Files that run {before} was writing may be incomplete. The script must not take them for finished results."
             )),
         ]
+    }
+
+    /// Follows a requeue. The next run reads it, and then advises no size at or below this one.
+    pub fn was_too_little(run: u32, had_kb: u64) -> Self {
+        Self::note(format!("Run {run}{HAD}{} on this node.", exact(had_kb)))
     }
 
     /// The job has asked for a retry, and cannot get one.

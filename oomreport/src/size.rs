@@ -37,11 +37,6 @@ impl Size {
         Self::parse(text, 1 << 20).map(|size| size.0.saturating_add(MIB / 2) / MIB)
     }
 
-    /// The roundest size that is a little above it.
-    pub fn rounded_up(self) -> Self {
-        Self(rounded_up(self.0))
-    }
-
     /// Unrounded, as an option takes it.
     pub fn exact(self) -> String {
         exact(self.0)

@@ -424,7 +424,7 @@ fn pinned_memory_and_dirty_pages_are_called_what_they_are() {
         with_stats(&[("file", 15), ("shmem", 0), ("file_dirty", 9), ("file_writeback", 6)], false);
     assert!(
         explained(&dirty).contains("data not yet written to disk 15G")
-            && dirty.option_to_try().is_none()
+            && dirty.size_to_try().is_none()
     );
 }
 
@@ -447,4 +447,33 @@ fn a_cgroup_that_the_kernel_has_filled_is_not_told_to_raise_its_limit() {
                oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/pod,task_memcg=/pod,task=a,pid=7,uid=0\n\
                Memory cgroup out of memory: Killed process 7 (a) total-vm:9000kB, anon-rss:900kB, file-rss:0kB, shmem-rss:0kB, UID:0 pgtables:1kB oom_score_adj:0\n";
     assert!(explained(&victim_in(log)).contains("a higher limit is unlikely to help"));
+}
+
+#[test]
+fn other_cures_follow_from_the_evidence() {
+    let stats = format!("Memory cgroup stats for {JOB}:\nanon {}\n", 16u64 << 30);
+    let workers = table(7 * GIB, &[("python3", 1000, 8 * GIB), ("python3", 1000, GIB)]);
+    let report = |change: fn(&mut Victim)| {
+        let mut victim = at_limit(JOB, &(stats.clone() + &workers), 7 * GIB);
+        change(&mut victim);
+        explained(&victim)
+    };
+    let cases: [(fn(&mut Victim), &str); 4] = [
+        (
+            |it| it.record.rank = Some(1),
+            "Or spread the ranks over more nodes: there were 3 x python3.",
+        ),
+        (|it| it.facts.consumers[0].parent_kb = Some(GIB), "of the 3 x python3, 2 were workers."),
+        (
+            |it| it.facts.tunables = vec!["sort -S".into(), "parallel -j".into()],
+            "Or lower the value of `sort -S` or `parallel -j`.",
+        ),
+        (
+            |it| it.facts.growth = Some(Growth::Steady { kb: GIB, ms: 3000 }),
+            "a second for 3.0 s.\n",
+        ),
+    ];
+    for (change, sentence) in cases {
+        assert!(report(change).contains(sentence), "{}", report(change));
+    }
 }

@@ -2,6 +2,7 @@
 
 use super::findings::Findings;
 use crate::terminal::{counted, shown_path};
+use nix::sys::statvfs::statvfs;
 use oomslurm::conf::Conf;
 use oomwatch::config::{Config, MonitorChoice};
 use serde_json::Value;
@@ -60,8 +61,21 @@ fn check_file(path: &Path, file_name: &str, content: &str, findings: &mut Findin
         Err(error) if error.kind() != ErrorKind::NotFound => {
             findings.fail(format_args!("The record {name}: {error}."))
         }
+        _ if is_full(path) => {
+            findings
+                .fail(format_args!("The disk of the {name} is full, so new lines can be lost."));
+        }
         _ => findings.ok(format_args!("{content} are recorded in {}.", shown_path(path))),
     }
+}
+
+/// The plugin makes the file and its folder at the first line.
+fn is_full(file: &Path) -> bool {
+    let disk = file.ancestors().find_map(|path| statvfs(path).ok());
+    disk.is_some_and(|disk| {
+        let lacks_an_inode = disk.files() > 0 && disk.files_free() == 0 && !file.exists();
+        (disk.blocks() > 0 && disk.blocks_available() == 0) || lacks_an_inode
+    })
 }
 
 fn ask(socket: &Path) -> io::Result<String> {

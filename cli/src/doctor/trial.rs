@@ -3,8 +3,8 @@
 use super::findings::Findings;
 use super::promise::Promise;
 use super::site::Site;
-use crate::job_output::Report;
 use crate::terminal::shown;
+use oomreport::Report;
 use oomreport::Victim;
 use oomslurm::command::{self, Finished};
 use oomwatch::config::TRIAL_JOB_NAME;
@@ -47,8 +47,7 @@ pub fn check(site: &Site, promise: Promise, findings: &mut Findings) {
             return findings.fail(format_args!("The trial job did not finish: srun: {error}."));
         }
     };
-    let mut report = Report::default();
-    stderr.lines().for_each(|line| _ = report.add(line));
+    let report = Report::of_text(&stderr);
     let has_victim = report.has_victim() && (!promise.pid || stderr.contains("[oom-detect]"));
     let cause = report.cause_line().filter(|_| report.cause().is_slurms_limit());
     let said = || shown(Vec::from_iter(stderr.lines().take(6)).join(" / "));

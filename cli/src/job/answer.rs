@@ -1,8 +1,8 @@
 //! Whether a job had a kill, from the best evidence that is left.
 
-use crate::job_output::{Kind, Reading, Report, Sightings};
+use crate::job_output::{Kind, Reading, Sightings};
 use crate::terminal::shown_path;
-use oomreport::{Cause, kept_output};
+use oomreport::{Cause, Report, Shortage, kept_output};
 use oomslurm::State;
 use oomslurm::accounting::Run;
 use oomslurm::note::Note;
@@ -14,6 +14,8 @@ pub struct Answer<'a> {
     pub runs: &'a [Run],
     pub latest: &'a Run,
     pub verdict: Verdict,
+    /// The latest run that lacked memory and lost no process.
+    pub shortfall: Option<Shortfall>,
     /// The last run's output, if it could be read and is the job's own.
     pub file: PathBuf,
     pub report: Report,
@@ -36,6 +38,14 @@ pub struct Kill {
     pub note: Option<Note>,
     /// The steps that ended OUT_OF_MEMORY.
     pub steps: Vec<String>,
+}
+
+pub struct Shortfall {
+    /// It counts from 1.
+    pub run: usize,
+    pub kind: Shortage,
+    pub file: PathBuf,
+    pub report: Report,
 }
 
 /// What scripts need of a kill.
@@ -73,7 +83,7 @@ fn kept_report(run: &Run, number: usize) -> Option<(PathBuf, Report)> {
         number.try_into().ok()?,
     );
     let report = read(&kept, &run.output).ok()?.report;
-    report.has_victim().then_some((kept, report))
+    Some((kept, report))
 }
 
 impl<'a> Answer<'a> {
@@ -91,11 +101,17 @@ impl<'a> Answer<'a> {
             runs,
             latest,
             verdict: Verdict::CannotTell(String::new()),
+            shortfall: None,
             file,
             report,
             sightings,
         };
-        answer.verdict = match (answer.latest_kill(), accounting_error) {
+        let reports = answer.reports();
+        answer.shortfall = reports.iter().enumerate().rev().find_map(|(index, found)| {
+            let (file, report) = found.clone()?;
+            Some(Shortfall { run: index + 1, kind: report.shortage()?, file, report })
+        });
+        answer.verdict = match (answer.latest_kill(reports), accounting_error) {
             (Some(kill), _) => Verdict::Kill(kill.into()),
             (None, Some(error)) => Verdict::CannotTell(format!(
                 "No report was found, and the accounting could not be used ({error})."
@@ -105,15 +121,23 @@ impl<'a> Answer<'a> {
         Some(answer)
     }
 
-    fn latest_kill(&self) -> Option<Kill> {
+    /// Each run's, as far as it is left.
+    fn reports(&self) -> Vec<Option<(PathBuf, Report)>> {
+        let mut reports =
+            Vec::from_iter(self.runs.iter().zip(1..).map(|(run, number)| kept_report(run, number)));
+        let first_without_a_file = reports.iter().rposition(Option::is_some).map_or(0, |it| it + 1);
+        if let Some(index) = self.run_in_the_output(first_without_a_file) {
+            reports[index].get_or_insert_with(|| (self.file.clone(), self.report.clone()));
+        }
+        reports
+    }
+
+    fn latest_kill(&self, reports: Vec<Option<(PathBuf, Report)>>) -> Option<Kill> {
         let of_slurm = self.sightings.strongest().is_some_and(|sign| sign.kind == Kind::SlurmsKill);
-        let run_in_the_output = self.run_in_the_output();
-        self.runs.iter().enumerate().rev().find_map(|(index, run)| {
-            let may_be_its = run_in_the_output == Some(index);
-            let in_the_output = (may_be_its && self.report.has_victim())
-                .then(|| (self.file.clone(), self.report.clone()));
-            let report = kept_report(run, index + 1).or(in_the_output);
-            let is_kill = report.is_some() || run.shows_a_kill() || (may_be_its && of_slurm);
+        self.runs.iter().zip(reports).enumerate().rev().find_map(|(index, (run, report))| {
+            let has_the_output = report.as_ref().is_some_and(|(file, _)| *file == self.file);
+            let report = report.filter(|(_, it)| it.has_victim());
+            let is_kill = report.is_some() || run.shows_a_kill() || (has_the_output && of_slurm);
             is_kill.then(|| Kill {
                 run: index + 1,
                 report,
@@ -123,14 +147,20 @@ impl<'a> Answer<'a> {
         })
     }
 
-    /// Which run the output's kill belongs to. With `--open-mode=append`, one file has all runs.
-    fn run_in_the_output(&self) -> Option<usize> {
+    /// Which run the output's report belongs to, from `first` on. With `--open-mode=append`, one file has all runs.
+    fn run_in_the_output(&self, first: usize) -> Option<usize> {
+        let report = &self.report;
         let last_started = self.runs.iter().rposition(|run| run.state != State::Pending)?;
-        let named = self.report.run().filter(|_| self.report.has_victim());
-        let with_a_kill = || self.runs.iter().rposition(Run::shows_a_kill);
-        let is_earlier = self.report.is_of_an_earlier_run() && last_started + 1 == self.runs.len();
+        let first = first.max(report.follows_another_run().into());
+        let limits =
+            report.limit_mb().filter(|&mb| self.runs.iter().any(|it| it.mb_per_node == Some(mb)));
+        let is_it =
+            |run: &Run| run.shows_a_kill() && limits.is_none_or(|mb| run.mb_per_node == Some(mb));
+        let with_a_kill = || self.runs.iter().rposition(is_it).filter(|&index| index >= first);
+        let is_earlier = report.is_of_an_earlier_run() && last_started + 1 == self.runs.len();
         let by_its_end = last_started.saturating_sub(is_earlier.into());
-        let index = named.map(|run| run.saturating_sub(1)).or_else(with_a_kill);
+        let named = report.run().map(|run| run.saturating_sub(1));
+        let index = named.or_else(|| report.shortage().is_none().then(with_a_kill).flatten());
         Some(index.unwrap_or(by_its_end).min(last_started))
     }
 
@@ -177,15 +207,24 @@ impl<'a> Answer<'a> {
             .filter(|_| self.has_peak() && self.latest.node_count.is_none_or(|nodes| nodes == 1))
     }
 
-    pub fn enough_mb(&self) -> Option<u64> {
-        self.peak_mb().and(self.report.enough_mb())
+    pub fn files_mb(&self) -> Option<u64> {
+        self.peak_mb().and(self.report.files_mb())
     }
 
     pub fn advice(&self) -> Advice {
         let sign = self.sightings.strongest();
         let more_memory_helps = sign.and_then(|sign| sign.more_memory_helps);
         let Some(kill) = self.kill() else {
-            return Advice { more_memory_helps, ..Advice::default() };
+            let suggested_mb = self.shortfall.as_ref().and_then(|it| it.report.suggested_mb());
+            return match self.shortfall {
+                Some(_) => Advice {
+                    more_memory_helps: Some(true),
+                    suggested_mb,
+                    source: Some("report"),
+                    cause: None,
+                },
+                None => Advice { more_memory_helps, ..Advice::default() },
+            };
         };
         // The note has the same facts as the report, and needs no reading of sentences.
         let (cause, more_memory_helps, suggested_mb, source) = match kill {

@@ -1,8 +1,10 @@
 //! `oom-detect job`: what any user can learn of a job from its id.
 
 mod answer;
+mod need;
 mod overview;
 mod print;
+mod recent;
 
 use crate::args;
 use crate::terminal::warn;
@@ -19,7 +21,6 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 const COMMAND_LIMIT: Duration = Duration::from_secs(60);
-const RECENT_DAYS: u32 = 7;
 const MAX_RUNS: u32 = 100;
 
 pub fn run(args: &args::Job, out: &mut impl Write) -> io::Result<bool> {
@@ -27,7 +28,11 @@ pub fn run(args: &args::Job, out: &mut impl Write) -> io::Result<bool> {
         .ok()
         .filter(|it| !it.is_empty() && !it.contains(',') && it != "all");
     if args.ids.is_empty() {
-        return recent(args, &Programs::on_the_path(COMMAND_LIMIT).on_cluster(usual_cluster), out);
+        return recent::run(
+            args.json,
+            &Programs::on_the_path(COMMAND_LIMIT).on_cluster(usual_cluster),
+            out,
+        );
     }
     let (mut is_sound, mut clusters) = (true, HashMap::new());
     for JobSelection { job: id, cluster, .. } in args.ids.iter().flatten() {
@@ -38,6 +43,9 @@ pub fn run(args: &args::Job, out: &mut impl Write) -> io::Result<bool> {
         let counts_kills =
             || *counts.get_or_init(|| Conf::of_controller(slurm).is_ok_and(|it| counts_kills(&it)));
         let (jobs, accounting_error) = look_up(slurm, id);
+        let array = jobs[0][0].output.id.array().filter(|_| jobs.len() > 1 && !args.json);
+        // Elements that the user has named get their full reports.
+        let is_brief = array.is_some() && id.array().is_none();
         let (mut overview, mut text) = (ArrayOverview::default(), Vec::new());
         for answer in jobs
             .iter()
@@ -49,9 +57,13 @@ pub fn run(args: &args::Job, out: &mut impl Write) -> io::Result<bool> {
                 warn(format_args!("job {id}: {}", accounting_error.as_deref().unwrap_or_default()));
             }
             overview.add(&answer);
-            if args.json { print::json(out, &answer)? } else { print::text(&mut text, &answer)? }
+            if args.json {
+                print::json(out, &answer)?;
+            } else if !is_brief {
+                print::text(&mut text, &answer)?;
+            }
         }
-        if let Some(array) = jobs[0][0].output.id.array().filter(|_| jobs.len() > 1 && !args.json) {
+        if let Some(array) = array.filter(|_| is_brief) {
             overview.write(out, array)?;
         }
         out.write_all(&text)?;
@@ -63,31 +75,6 @@ pub fn run(args: &args::Job, out: &mut impl Write) -> io::Result<bool> {
 fn counts_kills(conf: &Conf) -> bool {
     conf.has("TaskPlugin", "cgroup")
         && (conf.is_on("ConstrainRAMSpace") || conf.is_on("ConstrainSwapSpace"))
-}
-
-fn recent(args: &args::Job, slurm: &dyn Client, out: &mut impl Write) -> io::Result<bool> {
-    let mut jobs =
-        match accounting::recent_named_jobs(slurm, nix::unistd::getuid().as_raw(), RECENT_DAYS) {
-            Ok(jobs) => jobs,
-            Err(error) => {
-                warn(format_args!(
-                    "cannot list your jobs ({error}). Give a job's id: oom-detect job ID"
-                ));
-                return Ok(false);
-            }
-        };
-    // Reading every output of a week could take hours.
-    jobs.retain(|runs| {
-        runs.iter()
-            .any(|run| run.shows_a_kill() || run.may_hide_a_kill() || run.state == State::Requeued)
-    });
-    let answers = jobs.iter().filter_map(|runs| Answer::new(runs, None, &|| false));
-    let answers = Vec::from_iter(answers.filter(|answer| answer.kill().is_some()));
-    match args.json {
-        true => answers.iter().try_for_each(|answer| print::json(out, answer))?,
-        false => overview::write_recent(out, &answers, RECENT_DAYS)?,
-    }
-    Ok(true)
 }
 
 /// Each job's runs. There is at least one job, with at least one run. If they are not from the accounting, also why.

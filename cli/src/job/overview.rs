@@ -1,12 +1,16 @@
-//! Several jobs at a glance: the elements of an array, or a user's recent jobs.
+//! The elements of an array, at a glance.
 
 use super::answer::{Answer, Verdict};
-use super::print::size;
-use crate::terminal::{Style, cell, counted, local_time, paint, shown, table};
-use oomslurm::State;
+use super::print::{outcome, size};
+use crate::terminal::{Style, cell, counted, paint, shown, table};
+use indexmap::IndexMap;
+use oomreport::Need;
+use oomslurm::{JobId, State};
 use std::io::{self, Write};
 
-/// What the overview needs of an element. An array can have a million, so their answers are not kept.
+const MAX_RANGES: usize = 6;
+
+/// An array can have a million elements, so their answers are not kept.
 #[derive(Default)]
 pub struct ArrayOverview {
     elements: u64,
@@ -16,37 +20,50 @@ pub struct ArrayOverview {
     unfinished: u64,
     /// They have ended, and nothing shows whether they had a kill.
     unknown: u64,
+    has_a_short_run: bool,
     peaks_mb: Vec<u64>,
-    /// The largest size that any element needs, as far as that is known.
-    next_mb: Option<u64>,
+    need: Need,
+    /// By their state and their outcome.
+    groups: IndexMap<(String, &'static str), Group>,
+}
+
+#[derive(Default)]
+struct Group {
+    elements: u64,
+    indexes: Vec<u32>,
+    /// Slurm's own list of elements that have not started.
+    waiting: Option<String>,
+    had_mb: Option<u64>,
+    peak_mb: Option<u64>,
 }
 
 impl ArrayOverview {
     pub fn add(&mut self, answer: &Answer) {
         let (latest, count) = (answer.latest, answer.latest.output.id.count());
-        let kill = answer.kill();
-        let is_cured = kill.is_none_or(|kill| kill.run < answer.runs.len());
-        let is_done = latest.state == State::Completed && is_cured;
+        let is_killed = answer.kill().is_some();
         self.elements += count;
-        self.killed += u64::from(kill.is_some());
-        self.retried += u64::from(
-            kill.is_some()
-                && (is_cured || latest.state == State::Requeued || answer.runs.len() > 1),
-        );
-        self.done += u64::from(is_done);
+        self.killed += u64::from(is_killed);
+        self.retried +=
+            u64::from(is_killed && (latest.state == State::Requeued || answer.runs.len() > 1));
+        self.done += u64::from(answer.is_done());
         if latest.state.is_active() {
             self.unfinished += count;
         } else if matches!(answer.verdict, Verdict::CannotTell(_)) {
             self.unknown += count;
         }
-        self.peaks_mb.extend(answer.peak_mb().filter(|_| is_done));
-        // Of an element with no peak, all that is known is that it fitted into what it had.
-        let need_mb = if is_done {
-            answer.enough_mb().or(latest.mb_per_node)
-        } else {
-            answer.advice().suggested_mb
-        };
-        self.next_mb = self.next_mb.max(need_mb);
+        self.has_a_short_run |= answer.short_run().is_some();
+        self.peaks_mb.extend(answer.peak_mb().filter(|_| answer.is_done()));
+        self.need = self.need.and(answer.need().settled());
+
+        let group = self.groups.entry((shown(latest.state.word()), outcome(answer))).or_default();
+        group.elements += count;
+        group.had_mb = group.had_mb.max(latest.mb_per_node);
+        group.peak_mb = group.peak_mb.max(answer.peak_mb());
+        match &latest.output.id {
+            JobId::Element { index, .. } => group.indexes.push(*index),
+            JobId::Elements { text, .. } => group.waiting = Some(text.clone()),
+            _ => {}
+        }
     }
 
     pub fn write(mut self, out: &mut impl Write, array: u32) -> io::Result<()> {
@@ -71,51 +88,50 @@ impl ArrayOverview {
                 size(median)
             )?;
         }
-        if let Some(mb) = self.next_mb.filter(|_| killed > 0 || !self.peaks_mb.is_empty()) {
-            writeln!(
+        match self.need.size_per_node() {
+            Some(advice) if self.has_a_short_run || !self.peaks_mb.is_empty() => writeln!(
                 out,
-                "  Next time, try --mem={}. That is an estimate, for the element that needs most so far.",
-                size(mb)
-            )?;
+                "  Next time, try {}. That is an estimate, for the element that needs most so far.",
+                advice.option
+            )?,
+            None if self.has_a_short_run => {
+                writeln!(out, "  No size is known that would help all elements.")?;
+            }
+            _ => {}
         }
         if self.unknown > 0 {
             let elements = counted(self.unknown, "element");
             writeln!(out, "  For {elements}, it is not known whether a process was killed.")?;
         }
-        writeln!(out)
+        writeln!(out)?;
+        self.groups.values_mut().for_each(|group| group.indexes.sort_unstable());
+        let rows = self.groups.iter().map(|((state, outcome), group)| {
+            let [had, peak] = [group.had_mb, group.peak_mb].map(|mb| cell(mb.map(size)));
+            vec![
+                group.elements.to_string(),
+                state.clone(),
+                (*outcome).into(),
+                had,
+                peak,
+                group.list(),
+            ]
+        });
+        let head = ["COUNT", "STATE", "MEMORY", "HAD", "LARGEST PEAK", "ELEMENTS"];
+        table(out, head.map(String::from).into(), rows)?;
+        writeln!(out, "For an element's report, run: oom-detect job {array}_INDEX")
     }
 }
 
-pub fn write_recent(out: &mut impl Write, answers: &[Answer], days: u32) -> io::Result<()> {
-    if answers.is_empty() {
-        return writeln!(
-            out,
-            "Slurm's accounting shows no job of yours that ran out of memory in the last {days} days.\n\
-             It can miss a kill. To check one job, run: oom-detect job ID"
-        );
+impl Group {
+    /// Such as `1-4,7,...`.
+    fn list(&self) -> String {
+        let runs =
+            self.indexes.chunk_by(|before, after| before + 1 == *after).map(|run| match run {
+                [first, .., last] => format!("{first}-{last}"),
+                _ => run[0].to_string(),
+            });
+        let mut ranges = Vec::from_iter(runs.chain(self.waiting.clone()).take(MAX_RANGES + 1));
+        ranges.iter_mut().skip(MAX_RANGES).for_each(|rest| *rest = "...".into());
+        ranges.join(",")
     }
-    writeln!(out, "Your jobs that ran out of memory in the last {days} days:")?;
-    let row = |answer: &Answer| {
-        let run = answer.kill().map_or(answer.latest, |kill| &answer.runs[kill.run - 1]);
-        let end = run.end.and_then(|end| jiff::Timestamp::from_second(end).ok());
-        vec![
-            run.output.id.to_string(),
-            shown(run.output.name.as_encoded_bytes()),
-            cell(end.map(|end| local_time(end, "%F %R"))),
-            cell(run.mb_per_node.map(size)),
-            cell(
-                answer
-                    .enough_mb()
-                    .or(answer.advice().suggested_mb)
-                    .map(|mb| format!("--mem={}", size(mb))),
-            ),
-            shown(answer.latest.state.word()),
-        ]
-    };
-    table(
-        out,
-        ["JOB", "NAME", "ENDED", "HAD", "TRY", "STATE NOW"].map(String::from).into(),
-        answers.iter().map(row),
-    )?;
-    writeln!(out, "The sizes to try are estimates. For a job's report, run: oom-detect job ID")
 }

@@ -1,9 +1,9 @@
 //! One job's answer, as text or as JSON.
 
-use super::answer::{Answer, Kill, Verdict};
+use super::answer::{Answer, Kill, Shortfall, Verdict};
 use crate::job_output::Kind;
 use crate::terminal::{Style, paint, shown, shown_path};
-use oomreport::{Cause, Outcome, Size};
+use oomreport::{Cause, Outcome, Shortage, Size};
 use oomslurm::note::Note;
 use serde::Serialize;
 use std::io::{self, Write};
@@ -21,7 +21,9 @@ struct Object<'a> {
     oom_run: Option<usize>,
     failure: Option<&'static str>,
     peak_mem_mb: Option<u64>,
+    files_mem_mb: Option<u64>,
     enough_mem_mb: Option<u64>,
+    shortage: Option<&'static str>,
 }
 
 pub fn json(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
@@ -46,7 +48,12 @@ pub fn json(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
             .filter(|sign| matches!(sign.kind, Kind::Failure | Kind::OtherEnd))
             .map(|sign| sign.word),
         peak_mem_mb: answer.peak_mb(),
+        files_mem_mb: answer.files_mb(),
         enough_mem_mb: answer.enough_mb(),
+        shortage: answer.shortfall.as_ref().map(|it| match it.kind {
+            Shortage::SlowedDown => "slowed_down",
+            Shortage::Warned => "warned",
+        }),
     };
     writeln!(out, "{}", serde_json::to_string(&object)?)
 }
@@ -90,8 +97,41 @@ pub fn text(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
         }
     };
     writeln!(out, "{job} {headline}")?;
-    let peak = answer.report.peak_lines().iter().filter(|_| answer.has_peak());
-    lines.iter().chain(peak).try_for_each(|line| writeln!(out, "  {line}"))
+    lines.iter().try_for_each(|line| writeln!(out, "  {line}"))?;
+    if let Some(Shortfall { run, kind, file, report }) = &answer.shortfall {
+        let who = if runs.len() > 1 { format!("Run {run}") } else { "It".into() };
+        let event = match kind {
+            Shortage::SlowedDown => "slowed down by its memory limit",
+            Shortage::Warned => "requeued after a warning",
+        };
+        writeln!(out, "  {who} was {event}. From {}:", shown_path(file))?;
+        report.lines().iter().try_for_each(|line| writeln!(out, "  {line}"))?;
+    }
+    let peak = answer.report.peak_lines();
+    // Whatever the last run was told, an earlier one can have shown that this is too little.
+    let told_mb = answer.report.enough_mb();
+    let is_overruled = answer.peak_mb().and(told_mb).is_some() && answer.enough_mb() != told_mb;
+    let shown_lines = if answer.has_peak() { peak.len() - usize::from(is_overruled) } else { 0 };
+    peak[..shown_lines].iter().try_for_each(|line| writeln!(out, "  {line}"))?;
+    match answer.enough_mb().filter(|_| is_overruled) {
+        Some(mb) => writeln!(
+            out,
+            "  Next time, try --mem={}. An earlier run needed more than this one held.",
+            size(mb)
+        ),
+        None => Ok(()),
+    }
+}
+
+/// In a word or two, for a table.
+pub fn outcome(answer: &Answer) -> &'static str {
+    match (&answer.verdict, answer.shortfall.as_ref().map(|it| it.kind)) {
+        (Verdict::Kill(_), _) => "kill",
+        (_, Some(Shortage::SlowedDown)) => "slowed down",
+        (_, Some(Shortage::Warned)) => "warned",
+        (Verdict::NoKill(_), None) => "no kill",
+        (Verdict::CannotTell(_), None) => "unknown",
+    }
 }
 
 pub fn size(mb: u64) -> String {

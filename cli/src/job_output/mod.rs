@@ -1,7 +1,6 @@
 //! Reads what a user has in hand: a job's output, or what `seff` and `sacct` print. None of it names a victim for a record.
 
 mod lines;
-mod report;
 mod sacct;
 mod seff;
 mod sightings;
@@ -9,11 +8,11 @@ mod signs;
 mod usage;
 
 pub use lines::{MarkedLines, Marks};
-pub use report::Report;
 pub use sightings::Sightings;
 pub use signs::Kind;
 
 use lines::NO_BREAK_SPACE;
+use oomreport::Report;
 use sacct::Sacct;
 use seff::Seff;
 use std::fs::File;
@@ -30,7 +29,7 @@ pub static MARKS: LazyLock<Marks> = LazyLock::new(|| Marks::new(marks()));
 pub fn marks() -> impl Iterator<Item = &'static str> {
     let of_signs = signs::SIGNS.iter().flat_map(|sign| sign.marks);
     of_signs
-        .chain(&report::MARKS)
+        .chain(&Report::MARKS)
         .chain(&seff::MARKS)
         .chain(&sacct::MARKS)
         .copied()

@@ -4,7 +4,7 @@ use super::signs::{Kind, SIGNS, Sign};
 use crate::terminal::{counted, shown};
 use aho_corasick::AhoCorasick;
 use indexmap::IndexSet;
-use oomreport::Size;
+use oomreport::{Cure, Evidence, Need, Size};
 use regex::bytes::Regex;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{LazyLock, OnceLock};
@@ -76,7 +76,9 @@ impl Details {
     }
 
     fn suggested(&self) -> Option<Size> {
-        Some(Size::kb(self.kb("used")?.saturating_mul(MARGIN_PERCENT) / 100).rounded_up())
+        let cure = Cure::Estimate(self.kb("used")?.saturating_mul(MARGIN_PERCENT) / 100);
+        let need = Need::from(Evidence::Short { had_kb: self.kb("limit")?, cure });
+        need.size_per_node().map(|advice| Size::kb(advice.total_kb))
     }
 
     /// Such as `Job 4711.0, node n1: it used 50.4G, and its limit was 20G.`

@@ -1,7 +1,7 @@
 //! What `seff` or `sacct` says of one job, and what follows from that.
 
 use super::signs::Kind;
-use oomreport::{Cause, MemoryOption, Peak, Size, Victim};
+use oomreport::{Cure, Evidence, MemoryOption, MemoryRequest, Need, Size};
 
 /// Slurm's usual pause between two measurements.
 const POLL_SECONDS: u64 = 30;
@@ -53,16 +53,16 @@ impl Usage {
         kb.filter(|&kb| kb > 0)
     }
 
-    /// A kill at the job's limit, for the estimate. A size per CPU needs no count of CPUs.
-    fn as_victim(&self) -> Option<Victim> {
-        let mut victim = Victim::default();
-        let kb = self
-            .asked_kb_per_node()
-            .or(self.option.map(|it| it.mb().saturating_mul(1024)))
-            .filter(|&kb| kb > 0)?;
-        (victim.record.cause, victim.record.limit_kb) = (Cause::JobLimit, Some(kb));
-        (victim.facts.allocated_kb, victim.facts.option) = (Some(kb), self.option);
-        Some(victim)
+    /// `evidence` takes the request, and its size. A size per CPU needs no count of CPUs.
+    fn option_for(
+        &self,
+        evidence: impl Fn(MemoryRequest, u64) -> Evidence,
+    ) -> Option<MemoryOption> {
+        let kb = self.asked_kb_per_node().or(self.option.map(|it| it.mb().saturating_mul(1024)));
+        let kb = kb.filter(|&kb| kb > 0)?;
+        let request =
+            MemoryRequest { allocated_kb: Some(kb), option: self.option, ..Default::default() };
+        Need::from(evidence(request, kb)).size(&request).map(|advice| advice.option)
     }
 
     fn figures(&self, source: &str) -> Option<String> {
@@ -88,7 +88,8 @@ impl Usage {
             Some(asked) if used >= asked - asked / 10 => "That figure cannot be trusted as the need: the kill stopped it at the limit.",
             _ => "That figure cannot be trusted: Slurm measures only now and then, and can miss a peak or a part of the job.",
         });
-        let cure = match self.as_victim().and_then(|victim| victim.option_to_try()) {
+        let cure = match self.option_for(|_, had_kb| Evidence::Short { had_kb, cure: Cure::Blind })
+        {
             Some(option) => format!(
                 "If the limit was the job's own, ask for more, such as {option}. \
                  That is an estimate: about three times as much, since nothing shows where the need ends."
@@ -99,10 +100,12 @@ impl Usage {
     }
 
     fn after_success(&self) -> Option<String> {
-        let (used_kb, victim) = (self.used_kb?, self.as_victim());
+        let used_kb = self.used_kb?;
+        let enough = self
+            .option_for(|request, _| Evidence::Fitted(oomreport::Usage::of_peak(used_kb), request));
         let is_at_the_limit =
             self.asked_kb_per_node().is_some_and(|asked| used_kb >= asked - asked / 20);
-        let doubt = match victim.filter(|_| self.asked_kb_per_node().is_some()) {
+        let doubt = match enough.filter(|_| self.asked_kb_per_node().is_some()) {
             _ if used_kb < 1024 || self.seconds.is_some_and(|seconds| seconds < POLL_SECONDS) => {
                 "That figure cannot be trusted: the job may have ended before Slurm measured it.".into()
             }
@@ -110,9 +113,8 @@ impl Usage {
                 "That figure cannot be trusted as a node's need, since the job had several tasks or nodes.".into()
             }
             _ if is_at_the_limit => "That figure cannot be trusted: it can include cached files, which fill any limit.".into(),
-            Some(victim) => format!(
-                "{} may be enough. That is an estimate: Slurm's figure can miss a short peak, and can include cached files.",
-                Peak { least_kb: used_kb, most_kb: used_kb }.enough(&victim).0
+            Some(option) => format!(
+                "{option} may be enough. That is an estimate: Slurm's figure can miss a short peak, and can include cached files."
             ),
             None => "That figure can miss a short peak, and can include cached files.".into(),
         };

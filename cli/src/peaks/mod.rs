@@ -16,7 +16,8 @@ use tally::{Row, Sums, Tally, gib_hours};
 const HEAD: [&str; 7] = ["JOBS", "ASKED", "HELD", "USED", "UNUSED GiB-h", "LARGEST PEAK", "ENOUGH"];
 const LEGEND: &str = "\
 ASKED and HELD are the means of the jobs' requests and peaks, per node. A long job counts more.
-ENOUGH is an estimate: the largest peak and a quarter. It is missing where that job ran out of memory.";
+ENOUGH is an estimate: the largest peak and a quarter, plus the files in use. It is missing where no job
+succeeded, or where one was short of memory and no other shows how much it needed.";
 
 pub fn run(args: &Peaks, out: &mut impl Write) -> io::Result<bool> {
     let format = if args.json { SummaryFormat::Json } else { args.format };
@@ -28,6 +29,7 @@ pub fn run(args: &Peaks, out: &mut impl Write) -> io::Result<bool> {
     let tally = tally.sorted();
     match (format, tally.rows().len()) {
         (SummaryFormat::Prometheus, _) => write_metrics(out, &tally, &outcome)?,
+        (_, 0) if outcome.has_failed && outcome.found == 0 => {}
         (SummaryFormat::Json, 0) => warn(nothing_found(&outcome)),
         (SummaryFormat::Json, _) => {
             tally.rows().try_for_each(|row| writeln!(out, "{}", as_json(&row)))?

@@ -150,11 +150,16 @@ fn merge(job: &mut PeakRecord, step: &PeakRecord) {
     job.run_time_s =
         job.time.zip(start).map(|(end, start)| end.as_second().abs_diff(start)).or(job.run_time_s);
     (job.peak_kb, job.kills) = (job.peak_kb.max(step.peak_kb), job.kills.max(step.kills));
+    job.least_kb = job.least_kb.max(step.least_kb);
+    job.files_kb = job.files_kb.max(step.files_kb);
+    job.spare_kb = job.spare_kb.max(step.spare_kb);
+    job.slowed_down = job.slowed_down.max(step.slowed_down);
     job.succeeded = job.succeeded.min(step.succeeded);
 }
 
 pub fn nothing_found(outcome: &Outcome) -> String {
     match outcome.found {
+        0 if outcome.has_failed => "No peak could be read.".into(),
         0 => "No peaks found. The plugin writes them to the file of its argument peaks=.".into(),
         found => format!("No peaks match the filters, of {} found.", counted(found, "line")),
     }

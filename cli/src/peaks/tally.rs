@@ -6,7 +6,7 @@ use crate::terminal::shown;
 use crate::users;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
-use oomreport::{Peak, PeakRecord, Victim};
+use oomreport::{Need, PeakRecord};
 use std::io::Write;
 
 const KB_SECONDS_PER_GIB_HOUR: f64 = (1 << 20) as f64 * 3600.0;
@@ -24,8 +24,7 @@ pub struct Sums {
     held: f64,
     unused: f64,
     pub largest_peak_kb: u64,
-    /// Some job needed more than it had, so its peak is not its need.
-    was_short: bool,
+    need: Need,
 }
 
 pub struct Row {
@@ -81,7 +80,7 @@ impl Sums {
             held: peak.peak_kb as f64 * seconds,
             unused: asked_kb.saturating_sub(peak.peak_kb) as f64 * seconds,
             largest_peak_kb: peak.peak_kb,
-            was_short: peak.kills > Some(0),
+            need: peak.evidence().into(),
         }
     }
 
@@ -91,10 +90,8 @@ impl Sums {
         self.asked += other.asked;
         self.held += other.held;
         self.unused += other.unused;
-        // A later run with a larger peak has shown the need after all.
-        if other.largest_peak_kb > self.largest_peak_kb {
-            (self.largest_peak_kb, self.was_short) = (other.largest_peak_kb, other.was_short);
-        }
+        self.largest_peak_kb = self.largest_peak_kb.max(other.largest_peak_kb);
+        self.need = self.need.and(other.need);
     }
 
     /// What was asked for, held at the peak, and left unused.
@@ -113,8 +110,7 @@ impl Sums {
 
     /// A size per node that all of its jobs would have fitted into.
     pub fn enough_kb(&self) -> Option<u64> {
-        let peak = Peak { least_kb: self.largest_peak_kb, most_kb: self.largest_peak_kb };
-        (!self.was_short).then(|| peak.enough(&Victim::default()).1)
+        self.need.size_per_node().filter(|it| it.is_enough).map(|it| it.total_kb)
     }
 }
 

@@ -170,7 +170,10 @@ fn an_array_begins_with_an_overview_and_each_element_has_its_peak() {
     assert!(site.job(&["10"]).out.starts_with(overview));
     assert!(!site.job(&["10"]).out.contains("it is not known whether"));
     assert_eq!(site.job(&["--json"]).column("job"), json!(["10_2"]));
-    site.job(&[]).ends(0, "10_2  a\\x0aname  1970-01-01 01:16  100M  --mem=250M  COMPLETED\n");
+    site.job(&[]).ends(
+        0,
+        "a\\x0aname  1     10_2    1970-01-01 01:16  kill    100M  --mem=250M  COMPLETED\n",
+    );
     site.write("config", "TaskPlugin = task/none\n");
     site.job(&["10"]).ends(0, "  For 1 element, it is not known whether a process was killed.\n");
 }
@@ -269,4 +272,98 @@ fn an_id_with_a_cluster_is_looked_up_there() {
     std::fs::rename(site.0.path().join("rows"), site.0.path().join("rows-b")).unwrap();
     site.write("rows", "");
     assert_eq!(site.job(&["--json", "7;b", "7"]).column("oom"), json!([true, null]));
+}
+
+#[test]
+fn an_array_is_a_short_table_and_its_size_is_above_that_of_any_kill() {
+    let rows = (1..=50).map(|it| {
+        format!("{}|10_{it}|{}||", 10 + it, if it == 7 { "OUT_OF_MEMORY" } else { "COMPLETED" })
+    });
+    let rows = Vec::from_iter(rows);
+    let site = Site::new(&Vec::from_iter(rows.iter().map(String::as_str)));
+    for index in (1..=50).filter(|&it| it != 7) {
+        site.write(
+            &format!("slurm-10_{index}.out"),
+            peak(&format!("10_{index}"), 9, "Next time, --mem=30M should be enough."),
+        );
+    }
+    let ran = site.job(&["10"]);
+    ran.ends(0, "Next time, try --mem=290M.")
+        .ends(0, "49     COMPLETED      no kill  100M  9M            1-6,8-50\n");
+    assert_eq!(ran.out.lines().count(), 8, "{}", ran.out);
+    site.job(&["10_7"]).ends(0, "ended OUT_OF_MEMORY");
+}
+
+#[test]
+fn no_size_is_at_or_below_one_that_killed_the_job() {
+    let notes = [
+        "",
+        "oom-detect(cause=job_limit)",
+        "oom-detect(cause=node more_memory_helps=no)",
+        "oom-detect(cause=step_limit estimate=86M)",
+    ];
+    let mut advised = 0;
+    for seed in 0..60 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let note = rng.choice(notes).unwrap();
+        let mut rows = vec![format!("11|10_1|OUT_OF_MEMORY|{note}|"), "12|10_2|COMPLETED||".into()];
+        let last_run =
+            rng.choice(["", "COMPLETED", "FAILED", "PENDING"]).filter(|it| !it.is_empty());
+        rows.splice(1..1, last_run.map(|state| format!("11|10_1|{state}||")));
+        let site = Site::new(&Vec::from_iter(rows.iter().map(String::as_str)));
+        for id in ["10_1", "10_2"].into_iter().skip(usize::from(last_run.is_none())) {
+            let mb = rng.u64(1..80);
+            let advice = format!("Next time, --mem={}M should be enough.", (mb * 5 / 4).max(30));
+            site.write(&format!("slurm-{id}.out"), peak(id, mb, &advice));
+        }
+        let json = site.job(&["--json", "10_1"]).json().remove(0);
+        let text = site.job(&["10"]).out + &site.job(&[]).out;
+        let sizes = text.split("--mem=").skip(1).map(|it| it.split('M').next()?.parse().ok());
+        for mb in sizes
+            .chain(["enough_mem_mb", "suggested_mem_mb"].map(|key| json[key].as_u64()))
+            .flatten()
+        {
+            assert!(mb > 100, "seed {seed}: {json} {text}");
+            advised += 1;
+        }
+    }
+    assert!(advised > 30);
+}
+
+#[test]
+fn a_job_that_was_slowed_down_or_requeued_after_a_warning_has_its_size() {
+    let site = Site::new(&["7|7|TIMEOUT||", "8|8|REQUEUED||", "8|8|PENDING||"]);
+    site.write(
+        "slurm-7.out",
+        "oom-detect: Job 7 is being slowed down on n1, because it needs more than its 100M of host memory.\n\
+         oom-detect: Ask for more, such as --mem=340M. That is an estimate.\n",
+    );
+    site.write(
+        "slurm-8.out.job8.run1",
+        "oom-detect: Warning: Job 8 holds 90M on n1.\n\
+         oom-detect: The job needs more memory, so --oom-retry runs it again, with --mem=290M.\n",
+    );
+    let answers = site.job(&["--json"]);
+    assert_eq!(
+        json!(["shortage", "suggested_mem_mb"].map(|key| answers.column(key))),
+        json!([["slowed_down", "warned"], [340, 290]])
+    );
+    site.job(&["7"]).ends(0, "It was slowed down by its memory limit.").ends(0, "--mem=340M");
+    site.job(&["8"]).ends(0, "Run 1 was requeued after a warning.");
+    site.job(&[]).ends(0, "a\\x0aname  2     8  ").ends(0, "--mem=340M");
+}
+
+#[test]
+fn the_report_of_run_2_counts_although_slurm_saw_only_the_kill_of_run_1() {
+    let report = |limit, next| {
+        format!(
+            "error: task0: [a] terminated by OOM killer.\noom-detect: Job 7 reached its limit of {limit}M of host memory on n1.\n\
+             oom-detect: Ask for more, such as --mem={next}M.\n"
+        )
+    };
+    let site = Site::new(&["7|7|REQUEUED||", "7.0|7.0|OUT_OF_MEMORY||", "7|7|FAILED||"]);
+    site.write("slurm-7.out.job7.run1", report(100, 290));
+    site.write("slurm-7.out", report(290, 830));
+    let answer = &site.job(&["--json", "7"]).json()[0];
+    assert_eq!(json!([answer["oom_run"], answer["suggested_mem_mb"]]), json!([2, 830]));
 }

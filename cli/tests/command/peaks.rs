@@ -85,3 +85,31 @@ fn promtool_accepts_the_metrics() {
     let checked = feed(Command::new("promtool").args(["check", "metrics"]), &metrics.out);
     assert_eq!((checked.code, checked.out + &checked.err), (0, String::new()));
 }
+
+#[test]
+fn only_a_run_that_succeeded_undisturbed_lowers_a_size() {
+    let with = |job, mb, change: &str| {
+        let mut line: Value = serde_json::from_str(&line(job, 0, "a", 100, mb)).unwrap();
+        line.as_object_mut()
+            .unwrap()
+            .extend(serde_json::from_str::<serde_json::Map<_, _>>(change).unwrap());
+        format!("{line}\n")
+    };
+    let (fine, crash) = (with(1, 40, "{}"), r#"{"succeeded":false}"#);
+    for (lines, expected) in [
+        (with(2, 2, crash), json!(null)),
+        (with(2, 20, r#"{"slowed_down":true}"#), json!(null)),
+        (with(2, 9, r#"{"kills":1}"#) + &fine, json!(null)),
+        (with(2, 2, crash) + &fine, json!(50)),
+        (with(2, 64, crash) + &fine, json!(80)),
+        (with(2, 20, r#"{"files_kb":307200}"#) + &fine, json!(340)),
+        (with(2, 100, r#"{"kills":1}"#) + &line(3, 0, "a", 290, 160), json!(200)),
+    ] {
+        assert_eq!(peaks(&["--json"], &lines).column("enough_mem_mb")[0], expected, "{lines}");
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_not_called_empty() {
+    assert_eq!(run(&["peaks", "/no/such/file"]).ends(1, "cannot read").out, "");
+}

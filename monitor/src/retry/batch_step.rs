@@ -59,6 +59,11 @@ pub fn run(
         attempt.run(&outputs(session, context, descriptors.next()))
     });
     note(outcome, true);
+    if let Some((job, kb)) =
+        job.as_ref().zip(context.allocated_kb()).filter(|_| outcome.runs_again())
+    {
+        say(stderr.as_ref(), &Line::was_too_little(job.restarts + 1, kb));
+    }
     if handoff.is_kill() || outcome != Outcome::Ended {
         say(stderr.as_ref(), &Line::note(outcome.sentence()));
     }

@@ -17,6 +17,8 @@ const THRASH_FAULTS_PER_SECOND: f64 = 10.0;
 const THRASH_STALL_SHARE: f64 = 0.1;
 /// What a fault costs even on a fast disk. The kernel's figure for waiting leaves out most of that.
 const SECONDS_PER_FAULT: f64 = 0.0001;
+/// The same for a page that the kernel reads ahead, and a fault then maps.
+const SECONDS_PER_REFAULT: f64 = 0.00002;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Alert {
@@ -53,9 +55,19 @@ struct Window {
     stalled: Option<Duration>,
     /// How many right before this one showed thrashing.
     run: u32,
+    /// What the job had read again when that run began.
+    refaulted_before_kb: u64,
 }
 
 impl Window {
+    /// A loop over a mapped file has hardly any major faults, since the kernel reads ahead.
+    fn has_read_again_until(&self, next: &Self) -> bool {
+        let pages = next.activity.refaults.zip(self.activity.refaults);
+        let pages = pages.map_or(0, |(now, then)| now.saturating_sub(then));
+        pages as f64 * SECONDS_PER_REFAULT
+            >= (next.start - self.start).as_secs_f64() * THRASH_STALL_SHARE
+    }
+
     /// Without the kernel's figure for waiting, it is enough that the job `is_full`, and leaves its cache no room.
     fn has_thrashed_until(&self, next: &Self, is_full: bool) -> bool {
         let seconds = (next.start - self.start).as_secs_f64();
@@ -82,12 +94,13 @@ pub struct Alerts {
 }
 
 impl Alerts {
-    /// Call it after each reading.
+    /// Call it after each reading. `mapped_data_kb` is the size of the data files that the step maps.
     pub fn check<N: Node>(
         &mut self,
         gauge: &Gauge,
         node: &N,
         warn_percent: Option<u8>,
+        mapped_data_kb: u64,
     ) -> impl Iterator<Item = AlertKind> + use<N> {
         let (cgroup, mut found) = (&gauge.cgroup[..], [None; 2]);
         if let Some(reading) = &gauge.reading {
@@ -96,7 +109,7 @@ impl Alerts {
             if !self.has_told_of_slowdown {
                 let slowdown = self
                     .throttled(reading, cgroup, node)
-                    .or_else(|| self.thrashes(reading, cgroup, node));
+                    .or_else(|| self.thrashes(reading, cgroup, node, mapped_data_kb));
                 self.has_told_of_slowdown = slowdown.is_some();
                 found[1] = slowdown.filter(|_| node.claim(cgroup, Mark::ToldOfSlowdown));
             }
@@ -169,6 +182,7 @@ impl Alerts {
         reading: &Reading,
         cgroup: &[u8],
         node: &impl Node,
+        mapped_data_kb: u64,
     ) -> Option<AlertKind> {
         let limit_kb =
             reading.lowest_limit_kb().filter(|_| reading.has_limit && reading.is_near_a_limit());
@@ -185,13 +199,23 @@ impl Alerts {
             activity: reading.activity,
             stalled: node.stalled(cgroup),
             run: 0,
+            refaulted_before_kb: reading.activity.refaulted_kb,
         };
+        let mut is_sure = false;
         if let Some(last) = self.window {
             let is_full = reading.memory.held_kb() >= limit_kb - limit_kb / 8;
-            next.run = if last.has_thrashed_until(&next, is_full) { last.run + 1 } else { 0 };
+            let has_thrashed = last.has_thrashed_until(&next, is_full);
+            let maps_too_much = mapped_data_kb > reading.cached_files_kb()
+                && reading.mapped_files_kb() >= reading.cached_files_kb() / 4;
+            if has_thrashed || (maps_too_much && last.has_read_again_until(&next)) {
+                (next.run, next.refaulted_before_kb) = (last.run + 1, last.refaulted_before_kb);
+            }
+            // One pass over a file that another job has dropped is no loop.
+            let read_again_kb = next.activity.refaulted_kb.saturating_sub(next.refaulted_before_kb);
+            is_sure = has_thrashed || read_again_kb > mapped_data_kb;
         }
         self.window = Some(next);
-        (next.run >= THRASH_WINDOWS).then_some(AlertKind::Thrashes)
+        (next.run >= THRASH_WINDOWS && is_sure).then_some(AlertKind::Thrashes)
     }
 }
 
@@ -216,6 +240,7 @@ mod tests {
             },
             stalled: stalled_ms.map(|ms| Duration::from_millis(ms * seconds)),
             run: 0,
+            refaulted_before_kb: 0,
         };
         after(0).has_thrashed_until(&after(5), is_full)
     }

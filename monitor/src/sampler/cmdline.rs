@@ -1,7 +1,8 @@
 //! What a process's command line and environment say, as short text. Their owner chose every byte.
 
 use oomparse::Printable;
-use oomreport::Size;
+use oomreport::{Size, tunables};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 const MAX_WORD_CHARS: usize = 60;
 const MAX_CHARS: usize = 160;
@@ -24,6 +25,12 @@ pub struct Command {
     pub is_shell: bool,
     pub rank: Option<u32>,
     pub java_heap_kb: Option<u64>,
+    /// Its runtime lets the heap grow to this share of the job's limit.
+    pub heap_percent: Option<u8>,
+    /// Its options that set its memory or threads.
+    pub tunables: Vec<String>,
+    /// Like workers have the same.
+    pub kind: u64,
 }
 
 impl Command {
@@ -37,16 +44,26 @@ impl Command {
         let family = str::from_utf8(program).unwrap_or_default();
         let family = family.trim_end_matches(|char: char| char.is_ascii_digit() || char == '.');
         let is_shell = SHELLS.contains(&family);
-        let script = (is_shell || INTERPRETERS.contains(&family))
-            .then(|| script(family, arguments))
-            .flatten();
+        let is_interpreter = is_shell || INTERPRETERS.contains(&family);
+        let script = is_interpreter.then(|| script(family, arguments)).flatten();
+        // Such as GNU parallel, which is a Perl script.
+        let of_the_script = script.iter().flat_map(|name| tunables(name.as_bytes(), arguments));
+        let tunables = tunables(program, arguments).into_iter().chain(of_the_script).collect();
+        let java_heap_kb = java_option(family, arguments, environ, "-Xmx")
+            .and_then(|size| Size::parse(size, 1))
+            .map(Size::as_kb);
+        let kind = kind(program, script.as_deref(), arguments, is_interpreter);
         Some(Self {
             text: line(shown(program, MAX_WORD_CHARS), arguments, is_cut).into(),
             script: script
                 .map(|script| format!("{} {script}", shown(program, MAX_SCRIPT_CHARS)).into()),
             is_shell,
             rank: rank(environ),
-            java_heap_kb: (family == "java").then(|| java_heap_kb(arguments, environ)).flatten(),
+            java_heap_kb,
+            heap_percent: heap_percent(family, arguments, environ)
+                .filter(|_| java_heap_kb.is_none()),
+            tunables,
+            kind,
         })
     }
 }
@@ -66,7 +83,9 @@ fn shown(raw: &[u8], max_chars: usize) -> String {
 fn argument(raw: &[u8]) -> String {
     let is_text = raw.is_empty() || raw.iter().any(u8::is_ascii_whitespace);
     if is_text {
-        format!("'{}'", shown(raw, MAX_WORD_CHARS))
+        let lines = raw.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+        let lines = Vec::from_iter(lines.filter(|it| !it.is_empty()).take(MAX_WORD_CHARS));
+        format!("'{}'", shown(&lines.join(&b' '), MAX_WORD_CHARS))
     } else if raw.len() > MAX_PATH_BYTES && raw.starts_with(b"/") {
         format!("{ELLIPSIS}/{}", shown(file_name(raw), MAX_WORD_CHARS))
     } else {
@@ -131,13 +150,48 @@ fn rank(environ: &[u8]) -> Option<u32> {
 }
 
 /// The JVM reads its options in this order, and the last one counts.
-fn java_heap_kb(arguments: &[&[u8]], environ: &[u8]) -> Option<u64> {
+fn java_option<'a>(
+    family: &str,
+    arguments: &[&'a [u8]],
+    environ: &'a [u8],
+    start: &str,
+) -> Option<&'a str> {
+    if family != "java" {
+        return None;
+    }
     let options = |name| variable(environ, name).unwrap_or_default().split(|&byte| byte == b' ');
     let all = (options("JAVA_TOOL_OPTIONS").chain(options("JDK_JAVA_OPTIONS")))
         .chain(arguments.iter().copied())
         .chain(options("_JAVA_OPTIONS"));
-    let size = all.filter_map(|option| option.strip_prefix(b"-Xmx")).next_back()?;
-    Size::parse(str::from_utf8(size).ok()?, 1).map(Size::as_kb)
+    str::from_utf8(all.filter_map(|option| option.strip_prefix(start.as_bytes())).next_back()?).ok()
+}
+
+fn heap_percent(family: &str, arguments: &[&[u8]], environ: &[u8]) -> Option<u8> {
+    let given = java_option(family, arguments, environ, "-XX:MaxRAMPercentage=");
+    let has_a_size = || {
+        let mut options = arguments.iter().copied().chain(variable(environ, "NODE_OPTIONS"));
+        options.any(|it| String::from_utf8_lossy(it).contains("--max-old-space-size"))
+    };
+    match family {
+        "java" => {
+            Some(given.and_then(|it| it.parse::<f32>().ok()).map_or(25, |it| it as u8).max(1))
+        }
+        "node" if !has_a_size() => Some(50),
+        _ => None,
+    }
+}
+
+/// A program with its script, its code without the numbers, or its subcommand.
+fn kind(program: &[u8], script: Option<&str>, arguments: &[&[u8]], is_interpreter: bool) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (program, script).hash(&mut hasher);
+    if is_interpreter && script.is_none() {
+        let code = arguments.iter().take(2).flat_map(|it| it.iter()).take(MAX_CHARS);
+        code.filter(|it| !it.is_ascii_digit()).for_each(|byte| byte.hash(&mut hasher));
+    } else if !is_interpreter {
+        arguments.first().filter(|it| it.iter().all(u8::is_ascii_lowercase)).hash(&mut hasher);
+    }
+    hasher.finish()
 }
 
 #[cfg(test)]
@@ -152,8 +206,8 @@ mod tests {
 
     #[test]
     fn paths_are_shortened_and_text_is_escaped() {
-        let long = "/usr/bin/python3|/scratch/alice/projects/protein/src/fit.py|a b||\n\x1b[2J";
-        assert_eq!(&*parse(long, "").text, r"python3 .../fit.py 'a b' '' '\x0a\x1b[2J'");
+        let long = "/usr/bin/python3|/scratch/alice/projects/protein/src/fit.py|a b||\nimport os\r\n\n  \x1b[2J";
+        assert_eq!(&*parse(long, "").text, r"python3 .../fit.py 'a b' '' 'import os \x1b[2J'");
         assert_eq!(Command::parse(b"\0\0", false, b""), None);
     }
 
@@ -193,6 +247,33 @@ mod tests {
         ] {
             assert_eq!(parse("a.out", variables).rank, rank, "{variables}");
         }
+    }
+
+    #[test]
+    fn workers_are_alike_whatever_their_input_is() {
+        let are_alike = |one, other| parse(one, "").kind == parse(other, "").kind;
+        assert!(
+            are_alike("xz|a.txt", "xz|b.txt") && are_alike("python|-c|go(7)", "python|-c|go(12)")
+        );
+        assert!(
+            !are_alike("samtools|sort", "samtools|view")
+                && !are_alike("python|a.py", "python|b.py")
+        );
+    }
+
+    #[test]
+    fn a_heap_follows_the_limit_unless_it_has_a_size() {
+        let lines =
+            ["java|Main", "java|-XX:MaxRAMPercentage=75.0|Main", "java|-Xmx1g|Main", "node|a.js"];
+        assert_eq!(
+            lines.map(|it| parse(it, "").heap_percent),
+            [Some(25), Some(75), None, Some(50)]
+        );
+    }
+
+    #[test]
+    fn a_script_has_its_tunable_options_too() {
+        assert_eq!(parse("perl|/usr/bin/parallel|-j|4|gzip", "").tunables, ["parallel -j"]);
     }
 
     #[test]

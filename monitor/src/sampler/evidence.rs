@@ -1,15 +1,17 @@
 //! Adds to a victim what the sampler remembers: its command, its need, and how the memory grew.
 
+use super::files::SMALLEST_FILE_KB;
 use super::filling::Filling;
 use super::gauge::Gauge;
 use super::history::{History, ms};
 use super::node::{Node, Sizes};
 use super::table::{Process, Remembered};
-use oomreport::{Consumer, Growth, Reservation, Role, Source, Victim};
+use oomreport::{Consumer, Growth, JobMemory, Reservation, Role, Source, Victim};
 use std::time::{Duration, Instant};
 
 /// Workers that start within less time have started together.
 const SHORTEST_RAMP: Duration = Duration::from_millis(500);
+const MAX_TUNABLES: usize = 4;
 
 type Row = oomreport::Process;
 
@@ -25,6 +27,8 @@ pub fn add<N: Node>(
     }
     let filling = remembered.as_ref().and_then(|remembered| {
         group_by_script(victim, remembered);
+        victim.facts.files_kb =
+            Some(remembered.files().most_kb).filter(|&kb| kb >= SMALLEST_FILE_KB);
         let own = add_own_process(victim, remembered, killed_at)?;
         victim.facts.reservation = Some(reservation(victim, own, remembered, killed_at));
         Some(own)
@@ -49,17 +53,21 @@ pub fn add<N: Node>(
 }
 
 /// With no victim: what the cgroup holds, and what its processes have yet to fill.
-pub fn forecast<N: Node>(
-    victim: &mut Victim,
+pub fn add_to_job<N: Node>(
+    job: &mut JobMemory,
     gauge: &Gauge,
     remembered: Option<Remembered<'_, N>>,
     now: Instant,
 ) {
-    victim.facts.memory.swap_kb = gauge.reading.and_then(|it| it.memory.swap_kb);
-    let all = remembered.iter().flat_map(Remembered::all);
-    victim.facts.reservation =
-        Some(sum(all.filter_map(|(_, it)| it.probe.as_ref()?.latest_filling(now))));
-    victim.update_suggestion();
+    let Some(reading) = gauge.reading else { return };
+    (job.swap_kb, job.held_kb) = (reading.memory.swap_kb, Some(reading.most_need_kb()));
+    let Some(remembered) = remembered else { return };
+    let fillings = remembered.all().filter_map(|(_, it)| it.probe.as_ref()?.latest_filling(now));
+    job.reservation = Some(sum(fillings));
+    // At the limit, only a part of the files can be resident.
+    let files = remembered.files();
+    job.files_kb =
+        files.most_kb.max(if reading.is_near_a_limit() { files.mapped_data_kb } else { 0 });
 }
 
 fn sum(fillings: impl Iterator<Item = Filling>) -> Reservation {
@@ -96,6 +104,9 @@ fn add_own_process<N: Node>(
         record.rank = command.rank;
         facts.java_heap_kb = command.java_heap_kb;
     }
+    let commands = remembered.lineage(process).filter_map(|it| it.command.as_ref());
+    facts.tunables = commands.flat_map(|it| it.tunables.clone()).take(MAX_TUNABLES).collect();
+    facts.tunables.dedup();
     record.run_time_ms = Some(ms(run_time));
     facts.script = script(process);
     process.probe.as_ref()?.filling(

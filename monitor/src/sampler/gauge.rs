@@ -33,9 +33,11 @@ pub struct Gauge {
     held_at_the_scan: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Reading {
     pub memory: Memory,
+    /// The part of its files that is mapped, with shared memory.
+    pub mapped_kb: u64,
     pub activity: Activity,
     pub locking: Option<Locking>,
     /// The node's memory, if it has no limit.
@@ -53,6 +55,16 @@ impl Reading {
     /// With swap, and with whatever is not known to be cache.
     pub fn most_need_kb(&self) -> u64 {
         self.memory.most_held_kb() + self.memory.swap_kb.unwrap_or(0)
+    }
+
+    /// Without shared memory and locked files, which it holds anyway.
+    pub fn mapped_files_kb(&self) -> u64 {
+        let Memory { shmem_kb, locked_kb, .. } = self.memory;
+        self.mapped_kb.saturating_sub(shmem_kb.unwrap_or(0) + locked_kb.unwrap_or(0))
+    }
+
+    pub fn cached_files_kb(&self) -> u64 {
+        self.memory.cache_kb().saturating_sub(self.memory.kernel_cache_kb.unwrap_or(0))
     }
 
     /// The first limit that it would meet.
@@ -144,7 +156,7 @@ impl Gauge {
         if both.is_some_and(|(then, now)| now.locked_kb > then.locked_kb + STALE_KB) {
             node.refresh_stats(&self.cgroup);
         }
-        let Stats { memory, activity, unlisted_hugetlb_kb } =
+        let Stats { memory, mapped_kb, activity, unlisted_hugetlb_kb } =
             self.fresh_stats(node, usage_kb).unwrap_or_default();
         let mut memory = Memory { usage_kb: Some(usage_kb), ..memory };
         if unlisted_hugetlb_kb > 0 {
@@ -153,6 +165,7 @@ impl Gauge {
         }
         Reading {
             memory,
+            mapped_kb,
             activity,
             locking,
             limit_kb,

@@ -1,7 +1,9 @@
 //! The real machine, as the sampler sees it.
 
 use super::cmdline::Command;
-use super::node::{Activity, Limits, Locking, Mapping, Node, Sizes, Stat, Stats};
+use super::node::{
+    Activity, DataFile, Limits, Locking, Mapping, Node, Sizes, Stat, Stats, Transfers,
+};
 use super::peak_counter::PeakCounter;
 use super::procfs::ProcFolder;
 use nix::sys::resource::{Resource, getrlimit};
@@ -20,6 +22,7 @@ const VMSTAT: &str = "/proc/vmstat";
 pub struct LinuxNode {
     cgroups: StepCgroups,
     stepd_pid: u32,
+    stepd: Option<ProcFolder>,
     /// Not on v1, where a reset would spoil Slurm's figure.
     peak_counter: Option<Mutex<PeakCounter>>,
     /// The size of a transparent huge page, if the peak is wanted. 0 if they are off.
@@ -47,6 +50,7 @@ impl LinuxNode {
         Self {
             cgroups,
             stepd_pid,
+            stepd: ProcFolder::open(stepd_pid),
             peak_counter,
             huge_page_kb: wants_peak.then(huge_page_kb),
             charges_hugetlb: OnceLock::new(),
@@ -69,16 +73,16 @@ impl LinuxNode {
             .and_then(|kb| if kb == 0 { Some(0) } else { Some(kb * huge_faults()?) });
         let refaults = ["workingset_refault_file", "workingset_refault_anon", "workingset_refault"];
         let prefix = self.files().either("total_", "");
+        let refaults = refaults.iter().filter_map(|key| counter(stats, &[prefix, key].concat()));
+        let refaults = refaults.reduce(|a, b| a + b);
         Activity {
             faulted_kb: count("total_pgfault", "pgfault")
                 .zip(huge_kb)
                 .map(|(faults, kb)| faults * page_kb() + kb),
             reclaimed_kb: counter(stats, "pgsteal").map(|pages| pages * page_kb()),
             major_faults: count("total_pgmajfault", "pgmajfault").unwrap_or(0),
-            refaults: refaults
-                .iter()
-                .filter_map(|key| counter(stats, &[prefix, key].concat()))
-                .reduce(|a, b| a + b),
+            refaults,
+            refaulted_kb: refaults.unwrap_or(0) * page_kb(),
         }
     }
 
@@ -128,6 +132,9 @@ impl Node for LinuxNode {
     fn stats(&self, cgroup: &[u8]) -> Option<Stats> {
         let read = |text: &[u8]| Stats {
             memory: Memory::from_stats(cgroup::counters(text)),
+            mapped_kb: counter(text, self.files().either("total_mapped_file", "file_mapped"))
+                .unwrap_or(0)
+                / 1024,
             activity: self.activity(text),
             unlisted_hugetlb_kb: counter(text, "hugetlb")
                 .is_none()
@@ -223,6 +230,26 @@ impl Node for LinuxNode {
 
     fn is_alive(&self, process: &ProcFolder) -> bool {
         process.is_alive()
+    }
+
+    fn transfers(&self, process: &ProcFolder) -> Option<Transfers> {
+        process.transfers()
+    }
+
+    fn transfers_of_ended_tasks(&self) -> Option<Transfers> {
+        self.stepd.as_ref()?.transfers()
+    }
+
+    fn open_files(&self, process: &ProcFolder, least_kb: u64) -> Vec<DataFile> {
+        process.open_files(least_kb)
+    }
+
+    fn resident_files_kb(&self, process: &ProcFolder) -> Option<u64> {
+        process.resident_files_kb()
+    }
+
+    fn mapped_files(&self, process: &ProcFolder, least_kb: u64) -> Vec<DataFile> {
+        process.mapped_files(least_kb)
     }
 
     fn stat(&self, process: &ProcFolder) -> Option<Stat> {

@@ -5,10 +5,12 @@
 mod alerts;
 mod cmdline;
 mod evidence;
+mod files;
 mod filling;
 mod gauge;
 mod history;
 mod linux;
+mod measurement;
 mod node;
 mod pace;
 mod peak;
@@ -17,17 +19,19 @@ mod pid_counter;
 mod procfs;
 mod scan;
 mod table;
+mod workload;
 
 pub use alerts::{Alert, AlertKind};
 pub use cmdline::Command;
 pub use gauge::Gauge;
 pub use linux::LinuxNode;
-pub use node::{Activity, Limits, Locking, Mapping, Node, Sizes, Stat, Stats};
+pub use node::{Activity, DataFile, Limits, Locking, Mapping, Node, Sizes, Stat, Stats, Transfers};
 pub use pid_counter::PidCounter;
 pub use table::{Process, Remembered};
+pub use workload::Workload;
 
 use alerts::Alerts;
-use oomreport::{Peak, Victim};
+use oomreport::{JobMemory, Measurement, Victim};
 use pace::{Outlook, Pace};
 use peak::PeakBounds;
 use scan::{Bound, ProcessScan};
@@ -46,6 +50,8 @@ pub struct Settings {
     /// False where the kernel's log has other pids than we see.
     pub reads_processes: bool,
     pub wants_peak: bool,
+    /// Another step tells the peak, and needs this one's workload.
+    pub adds_to_a_peak: bool,
     /// The job has run before this step, and that time is no part of the peak.
     pub joins_late: bool,
 }
@@ -107,9 +113,11 @@ impl<N: Node> Sampler<N> {
             return Vec::new();
         }
         let has_changed = self.read_gauges(now);
+        let mapped_data_kb =
+            self.table.as_ref().map_or(0, |it| it.with_files(|it| it.mapped_data_kb));
         let mut found = Vec::new();
         for (index, (gauge, alerts)) in self.gauges.iter().zip(&mut self.alerts).enumerate() {
-            let kinds = alerts.check(gauge, &*self.node, warn_percent);
+            let kinds = alerts.check(gauge, &*self.node, warn_percent, mapped_data_kb);
             found.extend(kinds.map(|kind| Alert { gauge: index, kind }));
         }
         if is_full_sample {
@@ -153,18 +161,23 @@ impl<N: Node> Sampler<N> {
             has_changed |= gauge.read(&*self.node, now, peak_kb.filter(|_| index == 0));
         }
         if let Some((bounds, reading)) = self.peak.as_mut().zip(self.gauges[0].reading) {
-            bounds.add(&reading, peak_kb);
+            bounds.add(&reading, peak_kb, history::ms(self.pace.age(now)));
+        }
+        if let Some((table, reading)) = self.table.as_ref().zip(self.gauges[0].reading) {
+            table.with_files(|files| files.add_statistics(&reading));
         }
         has_changed
     }
 
     fn scan_if_due(&mut self, now: Instant, is_node_full: bool) {
-        let Some(table) = &mut self.table else { return };
+        let Some((table, reading)) = self.table.as_mut().zip(self.gauges[0].reading) else {
+            return;
+        };
         table.abandon_a_stuck_scan(now);
         let reads_sizes =
             self.pace.has_credit() && self.gauges.iter().any(Gauge::has_changed_since_the_scan);
-        let is_due = reads_sizes || self.pace.is_roll_call_due(now);
-        if !is_due
+        let is_roll_call = self.pace.is_roll_call_due(now);
+        if !(reads_sizes || is_roll_call)
             || is_node_full
             || !self.gauges.iter().all(Gauge::is_safe_to_scan)
             || table.is_busy()
@@ -183,9 +196,12 @@ impl<N: Node> Sampler<N> {
             Some(Bound { cgroup: gauge.cgroup.clone(), kb: gauge.safe_kb()?, cached_kb })
         };
         let bounds = self.gauges.iter().filter_map(bound).collect();
-        let scan = ProcessScan { node: self.node.clone(), bounds, reads_sizes };
+        let scan =
+            ProcessScan { node: self.node.clone(), bounds, reads_sizes, reading, is_roll_call };
         table.start(move |shared| scan.run(shared));
-        self.pace.note_roll_call(now);
+        if is_roll_call {
+            self.pace.note_roll_call(now, self.settings.wants_peak || self.settings.adds_to_a_peak);
+        }
         if reads_sizes {
             self.gauges.iter_mut().for_each(Gauge::note_scan);
         }
@@ -202,14 +218,26 @@ impl<N: Node> Sampler<N> {
     }
 
     /// The same with no victim, by the latest samples.
-    pub fn add_forecast(&self, victim: &mut Victim, gauge: &Gauge) {
-        evidence::forecast(victim, gauge, self.remembered(), self.node.now());
+    pub fn add_to_job(&self, job: &mut JobMemory, gauge: &Gauge) {
+        evidence::add_to_job(job, gauge, self.remembered(), self.node.now());
     }
 
-    /// With one last sample.
-    pub fn final_peak(&mut self) -> Option<Peak> {
+    /// With one last sample. Call it when the tasks have ended.
+    pub fn final_workload(&mut self) -> Workload {
         self.gauges.iter_mut().take(1).for_each(Gauge::read_in_full_next_time);
         self.read_gauges(self.node.now());
-        self.peak.as_ref()?.peak()
+        let Some(table) = &self.table else { return Workload::default() };
+        if let Some((transfers, reading)) =
+            self.node.transfers_of_ended_tasks().zip(self.gauges[0].reading)
+        {
+            table.with_files(|files| files.add_transfers(transfers, &reading));
+        }
+        table.workload()
+    }
+
+    /// `of_other_steps` is the workload of the job's other steps.
+    pub fn final_measurement(&mut self, of_other_steps: Workload) -> Option<Measurement> {
+        let workload = self.final_workload().and(of_other_steps);
+        measurement::measurement(self.peak.as_ref()?, workload)
     }
 }

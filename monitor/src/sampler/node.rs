@@ -52,6 +52,12 @@ pub trait Node: Send + Sync + 'static {
     /// `None` if the pid has gone to a process outside the step.
     fn open(&self, pid: u32) -> Option<Self::Handle>;
     fn is_alive(&self, process: &Self::Handle) -> bool;
+    /// With those of the children that it has waited for.
+    fn transfers(&self, process: &Self::Handle) -> Option<Transfers>;
+    /// Those of the process that waits for the tasks.
+    fn transfers_of_ended_tasks(&self) -> Option<Transfers>;
+    /// Those that it can read, of at least that size, outside shared memory.
+    fn open_files(&self, process: &Self::Handle, least_kb: u64) -> Vec<DataFile>;
 
     // These keep a dying process's memory alive. Only `scan` calls them.
 
@@ -60,6 +66,10 @@ pub trait Node: Send + Sync + 'static {
     fn command(&self, process: &Self::Handle) -> Option<Command>;
     /// Its private mappings of at least that size that are filled in part.
     fn partly_filled(&self, process: &Self::Handle, least_kb: u64) -> Vec<Mapping>;
+    /// The resident pages of the files that it maps, without locked ones.
+    fn resident_files_kb(&self, process: &Self::Handle) -> Option<u64>;
+    /// How much it maps of each file that is no code, if that is at least so much.
+    fn mapped_files(&self, process: &Self::Handle, least_kb: u64) -> Vec<DataFile>;
 
     /// The two orders of reading keep a fork in between from looking like a full cycle of pids.
     fn pid_counter_at_the_start(&self) -> Option<PidCounter> {
@@ -84,6 +94,7 @@ pub struct Limits {
 pub struct Stats {
     /// Without the usage.
     pub memory: Memory,
+    pub mapped_kb: u64,
     pub activity: Activity,
     /// Before Linux 6.13, hugetlb pages can be charged and have no key. Then this is what the whole node has in use.
     pub unlisted_hugetlb_kb: u64,
@@ -100,6 +111,8 @@ pub struct Activity {
     pub major_faults: u64,
     /// Pages that were read again soon after the kernel had dropped them.
     pub refaults: Option<u64>,
+    /// Their size.
+    pub refaulted_kb: u64,
 }
 
 /// What `mlock` has done on the whole node since its boot. The kernel has no such sums for a cgroup.
@@ -136,4 +149,18 @@ pub struct Mapping {
     pub filled_kb: u64,
     /// Otherwise it may be several that the kernel has joined.
     pub is_one_allocation: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DataFile {
+    pub inode: u64,
+    pub kb: u64,
+}
+
+/// What a process has moved with `read` and `write`, also through pipes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Transfers {
+    pub read_kb: u64,
+    pub written_kb: u64,
+    pub from_disk_kb: u64,
 }

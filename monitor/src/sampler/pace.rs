@@ -100,6 +100,10 @@ impl Pace {
         self.calm_since = self.next_sample;
     }
 
+    pub fn age(&self, now: Instant) -> Duration {
+        now - self.started
+    }
+
     pub fn is_sample_due(&self, now: Instant) -> bool {
         now >= self.next_sample
     }
@@ -124,8 +128,10 @@ impl Pace {
     }
 
     /// A young step starts its programs, so roll calls begin close together.
-    pub fn note_roll_call(&mut self, now: Instant) {
-        self.next_roll_call = now + (now - self.started).clamp(SHORTEST_PAUSE, ROLL_CALL_PAUSE);
+    /// For a peak they stay closer, since the last one must show nearly all of a short job's files.
+    pub fn note_roll_call(&mut self, now: Instant, is_for_a_peak: bool) {
+        let pause = (now - self.started) / if is_for_a_peak { 4 } else { 1 };
+        self.next_roll_call = now + pause.clamp(SHORTEST_PAUSE, ROLL_CALL_PAUSE);
     }
 
     pub fn plan_a_check(&mut self, now: Instant, is_needed: bool) {

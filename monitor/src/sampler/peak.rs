@@ -8,7 +8,7 @@
 
 use super::gauge::Reading;
 use super::node::{Activity, Locking};
-use oomreport::Peak;
+use oomreport::{Blur, Peak};
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Point {
@@ -21,11 +21,17 @@ struct Point {
     activity: Activity,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct PeakBounds {
     last: Option<Point>,
     last_peak_kb: Option<u64>,
     peak: Option<Peak>,
+    /// When the peak last rose notably, from the start, and the sum of its bounds then.
+    pub after_ms: u64,
+    sum_then_kb: u64,
+    most_cache_kb: u64,
+    /// Data that waited for the disk.
+    pub most_dirty_kb: u64,
 }
 
 impl PeakBounds {
@@ -33,15 +39,24 @@ impl PeakBounds {
         let activity =
             Activity { faulted_kb: Some(0), reclaimed_kb: Some(0), ..Activity::default() };
         let new_cgroup = Point { activity, locking, ..Point::default() };
-        Self { last: (!joins_late).then_some(new_cgroup), last_peak_kb: None, peak: None }
+        Self { last: (!joins_late).then_some(new_cgroup), ..Self::default() }
     }
 
     pub fn peak(&self) -> Option<Peak> {
         self.peak
     }
 
+    pub fn blur(&self) -> Blur {
+        let gap_kb = self.peak.map_or(0, |it| it.most_kb.saturating_sub(it.least_kb));
+        match self.last_peak_kb {
+            None => Blur::NoCounter,
+            Some(_) if self.most_cache_kb >= gap_kb / 2 => Blur::Cache,
+            Some(_) => Blur::ShortSpike,
+        }
+    }
+
     /// `peak_kb` is the highest usage since the last call. If it is the same as then, it may be an older one.
-    pub fn add(&mut self, reading: &Reading, peak_kb: Option<u64>) {
+    pub fn add(&mut self, reading: &Reading, peak_kb: Option<u64>, age_ms: u64) {
         let memory = &reading.memory;
         let now = Point {
             need_kb: memory.need_kb(),
@@ -61,6 +76,12 @@ impl PeakBounds {
             most_kb: a.most_kb.max(b.most_kb),
         };
         self.peak = [self.peak, Some(sampled), between].into_iter().flatten().reduce(widest);
+        let sum_kb = self.peak.map_or(0, |it| it.least_kb.saturating_add(it.most_kb));
+        if sum_kb > self.sum_then_kb.saturating_add(self.sum_then_kb / 32) {
+            (self.after_ms, self.sum_then_kb) = (age_ms, sum_kb);
+        }
+        self.most_cache_kb = self.most_cache_kb.max(now.cache_kb);
+        self.most_dirty_kb = self.most_dirty_kb.max(memory.dirty_kb.unwrap_or(0));
     }
 }
 
@@ -127,12 +148,29 @@ mod tests {
                 locking: Some(Locking { locked_kb: locked << 10, unlocked_kb: unlocked << 10 }),
                 limit_kb: Some(2000 << 10),
                 has_limit: true,
-                high_kb: None,
+                ..Reading::default()
             };
-            bounds.add(&reading, files_kb);
+            bounds.add(&reading, files_kb, 0);
         }
         let peak = bounds.peak().unwrap();
         (peak.least_kb >> 10, peak.most_kb >> 10)
+    }
+
+    #[test]
+    fn a_gap_is_blamed_on_the_cache_only_if_there_is_one() {
+        let blur = |file_kb: u64, peak_kb| {
+            let memory =
+                Memory { usage_kb: Some(file_kb), file_kb: Some(file_kb), ..Memory::default() };
+            let mut bounds = PeakBounds::new(false, None);
+            bounds.add(
+                &Reading { memory, limit_kb: Some(300 << 10), ..Reading::default() },
+                peak_kb,
+                0,
+            );
+            bounds.blur()
+        };
+        assert_eq!(blur(0, None), Blur::NoCounter);
+        assert_eq!(blur(300 << 10, Some(300 << 10)), Blur::Cache);
     }
 
     #[test]

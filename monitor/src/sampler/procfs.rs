@@ -1,10 +1,13 @@
 //! One process's files in `/proc`.
 
 use super::cmdline::Command;
-use super::node::{Mapping, Sizes, Stat};
+use super::node::{DataFile, Mapping, Sizes, Stat, Transfers};
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fstatat};
 use oomparse::Name;
+use rustix::fs::{Dir, FileType, StatxFlags, readlinkat, statat, statx};
+use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
@@ -15,6 +18,8 @@ const MAX_LINE_BYTES: usize = 2048;
 const MAX_CMDLINE_BYTES: usize = 32 << 10;
 const MAX_ENVIRON_BYTES: usize = 128 << 10;
 const MAX_MAPS_BYTES: usize = 256 << 10;
+const MAX_STATUS_BYTES: usize = 16 << 10;
+const MAX_DESCRIPTORS: usize = 256;
 /// Of each process, so many of the largest areas are probed, and of each area so many allocations.
 const MAX_AREAS: usize = 4;
 const MAX_ALLOCATIONS: usize = 16;
@@ -76,6 +81,34 @@ impl ProcFolder {
         )
     }
 
+    pub fn resident_files_kb(&self) -> Option<u64> {
+        let status = self.read("status", MAX_STATUS_BYTES);
+        Some(field(&status, "RssFile")?.saturating_sub(field(&status, "VmLck")?))
+    }
+
+    pub fn mapped_files(&self, least_kb: u64) -> Vec<DataFile> {
+        data_files(&self.read("maps", MAX_MAPS_BYTES), least_kb)
+    }
+
+    pub fn transfers(&self) -> Option<Transfers> {
+        let io = self.read("io", MAX_LINE_BYTES);
+        let kb = |key| Some(field(&io, key)? / 1024);
+        Some(Transfers {
+            read_kb: kb("rchar")?,
+            written_kb: kb("wchar")?,
+            from_disk_kb: kb("read_bytes")?,
+        })
+    }
+
+    pub fn open_files(&self, least_kb: u64) -> Vec<DataFile> {
+        let Some(folder) = self.file("fd") else { return Vec::new() };
+        let entries = Dir::read_from(&folder).into_iter().flatten().map_while(Result::ok);
+        let files =
+            entries.take(MAX_DESCRIPTORS).filter_map(|it| open_file(&folder, it.file_name()));
+        let by_inode = BTreeMap::from_iter(files.map(|file| (file.inode, file)));
+        by_inode.into_values().filter(|file| file.kb >= least_kb).collect()
+    }
+
     /// `smaps` would say this too, but it walks every page while the process cannot map any. This looks at a few dozen.
     pub fn partly_filled(&self, least_kb: u64) -> Vec<Mapping> {
         let mut areas = private_areas(&self.read("maps", MAX_MAPS_BYTES));
@@ -90,6 +123,57 @@ impl ProcFolder {
             .filter(|it| it.size_kb >= least_kb && (1..it.size_kb).contains(&it.filled_kb))
             .collect()
     }
+}
+
+/// From lines such as `RssFile:   120 kB`.
+fn field(text: &[u8], key: &str) -> Option<u64> {
+    let mut lines = text.split(|&byte| byte == b'\n');
+    let value = lines.find_map(|line| line.strip_prefix(key.as_bytes())?.strip_prefix(b":"))?;
+    str::from_utf8(value).ok()?.split_whitespace().next()?.parse().ok()
+}
+
+/// Shared memory is held, and a device is no file in the cache.
+fn is_on_a_disk(path: &[u8]) -> bool {
+    path.starts_with(b"/")
+        && ![&b"/dev/"[..], b"/memfd:", b"/SYSV"].iter().any(|it| path.starts_with(it))
+}
+
+fn open_file(folder: &File, descriptor: &CStr) -> Option<DataFile> {
+    use rustix::fs::AtFlags;
+    // The link's mode is that of the descriptor.
+    let link = statat(folder, descriptor, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+    let path = readlinkat(folder, descriptor, Vec::new()).ok()?;
+    if link.st_mode & libc::S_IRUSR == 0 || !is_on_a_disk(path.as_bytes()) {
+        return None;
+    }
+    // A network file system then answers from its cache, and does not ask its server.
+    let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE;
+    let file = statx(folder, descriptor, AtFlags::STATX_DONT_SYNC, wanted).ok()?;
+    (FileType::from_raw_mode(file.stx_mode.into()) == FileType::RegularFile)
+        .then_some(DataFile { inode: file.stx_ino, kb: file.stx_size / 1024 })
+}
+
+/// From `maps`. A file with an executable part is code.
+fn data_files(maps: &[u8], least_kb: u64) -> Vec<DataFile> {
+    let mut files = BTreeMap::<u64, (u64, bool)>::new();
+    for line in String::from_utf8_lossy(maps).lines() {
+        let words = Vec::from_iter(line.split_whitespace().take(6));
+        if let [range, mode, _, _, inode, path] = words[..]
+            && is_on_a_disk(path.as_bytes())
+            && let Some((range, inode)) = address_range(range).zip(inode.parse().ok())
+        {
+            let (kb, is_code) = files.entry(inode).or_default();
+            *kb += (range.end - range.start) / 1024;
+            *is_code |= mode.contains('x');
+        }
+    }
+    let data = files.into_iter().filter(|&(_, (kb, is_code))| kb >= least_kb && !is_code);
+    data.map(|(inode, (kb, _))| DataFile { inode, kb }).collect()
+}
+
+fn address_range(text: &str) -> Option<Range<u64>> {
+    let (start, end) = text.split_once('-')?;
+    Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
 }
 
 fn parse_stat(line: &[u8], ticks_per_second: u64) -> Option<Stat> {
@@ -115,8 +199,7 @@ fn private_areas(maps: &[u8]) -> Vec<Range<u64>> {
     let area = |line: &[u8]| {
         let words = Vec::from_iter(str::from_utf8(line).ok()?.split_whitespace());
         let [range, "rw-p", _, _, "0"] = words[..] else { return None };
-        let (start, end) = range.split_once('-')?;
-        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+        address_range(range)
     };
     let mut areas = Vec::<Range<u64>>::new();
     for area in maps.split(|&byte| byte == b'\n').filter_map(area) {

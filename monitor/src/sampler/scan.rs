@@ -3,7 +3,9 @@
 //! Each such read holds the process's memory. If the kernel kills the process meanwhile, that memory
 //! stays charged, and it kills another. So a scan stops as soon as the job comes near a limit.
 
+use super::files::{ProcessFiles, SMALLEST_FILE_KB};
 use super::filling::{NOISE_KB, Probe};
+use super::gauge::Reading;
 use super::node::{Node, Sizes};
 use super::pid_counter::PidCounter;
 use super::table::{Process, Shared, lock};
@@ -22,6 +24,8 @@ const YOUNG: Duration = Duration::from_secs(20);
 const PROBES: usize = 8;
 /// When the table is full, each scan holds so many of the other processes against it, in turn.
 const CANDIDATES: usize = 256;
+/// A survey of the files reads every process. With more than so many, only some scans make one.
+const SURVEYED_PER_SCAN: usize = 6;
 const SMALLEST_MAPPING_KB: u64 = 8 << 10;
 
 /// The most that a cgroup may hold during a scan.
@@ -38,6 +42,9 @@ pub struct ProcessScan<N: Node> {
     pub bounds: Vec<Bound>,
     /// Otherwise it is only a roll call.
     pub reads_sizes: bool,
+    /// The job's, when the scan began.
+    pub reading: Reading,
+    pub is_roll_call: bool,
 }
 
 /// The job is near a limit, or this thread has been given up.
@@ -83,9 +90,55 @@ impl<N: Node> Reader<'_, N> {
         );
         if self.scan.reads_sizes {
             known.iter().try_for_each(|&pid| self.read_sizes(pid))?;
+            let Shared { processes, watch, .. } = &mut *lock(self.shared);
+            let all =
+                processes.values().map(|(_, it)| (it, processes.contains_key(&it.stat.parent)));
+            watch.add(all, self.scan.reading.memory.need_kb());
         }
         self.probe_the_growing()?;
-        self.due_for_a_recheck(began).into_iter().try_for_each(|pid| self.recheck(pid))
+        self.due_for_a_recheck(began).into_iter().try_for_each(|pid| self.recheck(pid))?;
+        if self.scan.is_roll_call { self.survey_the_files() } else { Ok(()) }
+    }
+
+    /// It takes all processes at once, since what one writes to a pipe must cancel what another reads.
+    fn survey_the_files(&mut self) -> Result<(), Stopped> {
+        let pids = {
+            let mut shared = lock(self.shared);
+            shared.survey_credit += SURVEYED_PER_SCAN;
+            let Some(left) = shared.survey_credit.checked_sub(shared.processes.len()) else {
+                return Ok(());
+            };
+            shared.survey_credit = left.min(8 * SURVEYED_PER_SCAN);
+            Vec::from_iter(shared.processes.keys().copied())
+        };
+        let mut all = self.node.transfers_of_ended_tasks().unwrap_or_default();
+        for pid in pids {
+            let known = lock(self.shared)
+                .processes
+                .get(&pid)
+                .map(|(handle, it)| (handle.clone(), it.files.clone()));
+            let Some((handle, mut files)) = known else { continue };
+            let transfers = self.read(pid, |node| node.transfers(&handle))?.unwrap_or_default();
+            all = all.and(transfers);
+            let open_files = |node: &N| node.open_files(&handle, SMALLEST_FILE_KB);
+            if files.needs_a_list_of_open_files(transfers) {
+                files.note_open_files(self.read(pid, open_files)?, transfers);
+            }
+            files.resident_kb =
+                self.read(pid, |node| node.resident_files_kb(&handle))?.unwrap_or(0);
+            if files.needs_a_list_of_mappings(self.scan.reading.is_near_a_limit()) {
+                let mapped = self.read(pid, |node| node.mapped_files(&handle, SMALLEST_FILE_KB))?;
+                let open = if mapped.is_empty() { Vec::new() } else { self.read(pid, open_files)? };
+                files.note_mappings(mapped, &open);
+            }
+            self.update(pid, |process| process.files = files);
+        }
+        let Shared { processes, files, has_overflowed, .. } = &mut *lock(self.shared);
+        files.add_processes(processes.values().map(|(_, it)| &it.files));
+        if !*has_overflowed {
+            files.add_transfers(all, &self.scan.reading);
+        }
+        Ok(())
     }
 
     /// Forgets the processes that have ended, and reads the new ones.
@@ -192,6 +245,7 @@ impl<N: Node> Reader<'_, N> {
             command,
             has_forked_its_like: false,
             sizes,
+            files: ProcessFiles::default(),
             probe: None,
             counter,
             checked_at,

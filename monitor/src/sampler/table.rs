@@ -1,9 +1,11 @@
 //! The processes that could be the victim. A thread reads them, since such a read can hang.
 
 use super::cmdline::Command;
+use super::files::{FilesInUse, ProcessFiles};
 use super::filling::Probe;
 use super::node::{Node, Sizes, Stat};
 use super::pid_counter::PidCounter;
+use super::workload::{Workload, WorkloadWatch};
 use oomparse::Name;
 use oomwatch::threads::{WithoutThread, Worker};
 use std::cell::OnceCell;
@@ -15,6 +17,7 @@ use std::time::{Duration, Instant};
 const STUCK: Duration = Duration::from_secs(1);
 const MAX_STUCK: usize = 4;
 const MAX_NAMES: usize = 256;
+const MAX_GENERATIONS: usize = 16;
 
 #[derive(Debug)]
 pub struct Process {
@@ -23,6 +26,7 @@ pub struct Process {
     /// It has had a child with its own name, as the parent of a pool has.
     pub has_forked_its_like: bool,
     pub(super) sizes: Sizes,
+    pub(super) files: ProcessFiles,
     pub(super) probe: Option<Box<Probe>>,
     /// From a moment before it was last seen alive.
     pub(super) counter: Option<PidCounter>,
@@ -46,6 +50,10 @@ pub struct Shared<N: Node> {
     pub counter: Option<(Instant, PidCounter)>,
     /// The programs of which a process has ended.
     pub ended: HashSet<Name>,
+    pub files: FilesInUse,
+    /// For how many processes a survey of the files may read. Each scan adds to it.
+    pub survey_credit: usize,
+    pub watch: WorkloadWatch,
 }
 
 impl<N: Node> Shared<N> {
@@ -86,6 +94,9 @@ impl<N: Node> Table<N> {
             stuck,
             counter: None,
             ended,
+            files: FilesInUse::default(),
+            survey_credit: 0,
+            watch: WorkloadWatch::default(),
         };
         Self { shared: Arc::new(Mutex::new(shared)), worker: worker() }
     }
@@ -112,6 +123,15 @@ impl<N: Node> Table<N> {
             shared.stuck.push(pid);
             self.worker = worker();
         }
+    }
+
+    pub fn with_files<T>(&self, work: impl FnOnce(&mut FilesInUse) -> T) -> T {
+        work(&mut lock(&self.shared).files)
+    }
+
+    pub fn workload(&self) -> Workload {
+        let shared = lock(&self.shared);
+        Workload { files_kb: shared.files.most_kb, ..shared.watch.workload.clone() }
     }
 
     pub fn remembered<'a>(&'a self, node: &'a N) -> Remembered<'a, N> {
@@ -144,6 +164,19 @@ impl<N: Node> Remembered<'_, N> {
     /// As they were at the latest scan.
     pub fn all(&self) -> impl Iterator<Item = (u32, &Process)> {
         self.shared.processes.iter().map(|(&pid, (_, process))| (pid, process))
+    }
+
+    pub(super) fn files(&self) -> &FilesInUse {
+        &self.shared.files
+    }
+
+    /// A process and those above it in the step, as they were at the latest scan.
+    pub(super) fn lineage<'p>(&'p self, process: &'p Process) -> impl Iterator<Item = &'p Process> {
+        let parent = |child: &&'p Process| {
+            let (_, parent) = self.shared.processes.get(&child.stat.parent)?;
+            (parent.stat.started <= child.stat.started).then_some(parent)
+        };
+        std::iter::successors(Some(process), parent).take(MAX_GENERATIONS)
     }
 
     /// Whether a process that is not remembered has surely started after this time.

@@ -11,7 +11,7 @@ mod shapes;
 use job::{Job, Process, Program};
 use node::{Machine, command_line};
 use oom_detect_monitor::sampler::AlertKind;
-use oomreport::{Growth, Victim};
+use oomreport::{Growth, Measurement, Victim};
 use run::{Run, report, simulate};
 use shapes::{MIB, Shape, allocation, pieces};
 use std::collections::BTreeMap;
@@ -168,7 +168,8 @@ fn ten_thousand_jobs_are_told_the_truth_in_time_and_cheaply() {
                 .into_iter()
                 .for_each(|growth| claims.of_the_growth(shape, &job, *time, *process, growth));
         }
-        if let Some(peak) = run.peak {
+        if let Some(Measurement { peak, files_kb, .. }) = run.peak {
+            claims.check("a file that is read once is not in use", files_kb == 0);
             let need_kb = job.need_kb() as u64;
             claims.check(
                 "the peak is within its bounds",

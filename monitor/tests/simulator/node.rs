@@ -2,7 +2,7 @@
 
 use crate::job::{Job, Process};
 use oom_detect_monitor::sampler::{
-    Activity, Command, Limits, Locking, Mapping, Node, Sizes, Stat, Stats,
+    Activity, Command, DataFile, Limits, Locking, Mapping, Node, Sizes, Stat, Stats, Transfers,
 };
 use oomparse::Name;
 use oomreport::Memory;
@@ -174,8 +174,9 @@ impl Node for SimulatedNode {
             reclaimed_kb: Some((read_kb - cache_kb) as u64),
             major_faults: 0,
             refaults: Some(0),
+            refaulted_kb: 0,
         };
-        Some(Stats { memory, activity, unlisted_hugetlb_kb: 0 })
+        Some(Stats { memory, mapped_kb: 0, activity, unlisted_hugetlb_kb: 0 })
     }
 
     fn refresh_stats(&self, _: &[u8]) {
@@ -256,6 +257,32 @@ impl Node for SimulatedNode {
 
     fn is_alive(&self, &process: &Process) -> bool {
         self.lives(process, self.spend_in_the_scan(SMALL_FILE / 2.0))
+    }
+
+    /// The first process reads the job's files, each once.
+    fn transfers(&self, &process: &Process) -> Option<Transfers> {
+        let time = self.spend_in_the_scan(SMALL_FILE);
+        let kb = if process == (0, 0) { (self.job.read_kb_per_second * time) as u64 } else { 0 };
+        Some(Transfers { read_kb: kb, written_kb: 0, from_disk_kb: kb })
+    }
+
+    fn transfers_of_ended_tasks(&self) -> Option<Transfers> {
+        self.spend_in_the_scan(SMALL_FILE);
+        Some(Transfers::default())
+    }
+
+    fn open_files(&self, _: &Process, _: u64) -> Vec<DataFile> {
+        self.spend_in_the_scan(5.0 * SMALL_FILE);
+        Vec::new()
+    }
+
+    fn resident_files_kb(&self, process: &Process) -> Option<u64> {
+        self.read_process(process, 2.0 * SMALL_FILE).map(|_| 0)
+    }
+
+    fn mapped_files(&self, process: &Process, _: u64) -> Vec<DataFile> {
+        self.read_process(process, PAGE_TABLES);
+        Vec::new()
     }
 
     fn stat(&self, process: &Process) -> Option<Stat> {

@@ -2,16 +2,16 @@
 
 use crate::job::{Job, Process};
 use crate::node::{Machine, SimulatedNode, WAKE_UP, pid};
-use oom_detect_monitor::sampler::{AlertKind, Sampler, Settings};
+use oom_detect_monitor::sampler::{AlertKind, Sampler, Settings, Workload};
 use oomparse::Name;
-use oomreport::{Cause, Consumer, Memory, Narrator, Peak, Role, Victim};
+use oomreport::{Cause, Consumer, Measurement, Memory, Narrator, Role, Victim};
 use std::time::Duration;
 
 pub struct Run {
     /// When, whom, and the report's facts.
     pub kill: Option<(f64, Process, Victim)>,
     pub alerts: Vec<(f64, AlertKind)>,
-    pub peak: Option<Peak>,
+    pub peak: Option<Measurement>,
     pub seconds: f64,
     pub cpu_seconds: f64,
     pub harmful_reads: u32,
@@ -28,6 +28,7 @@ pub fn simulate(job: &Job, machine: Machine, seed: u64) -> Run {
         warn_percent: job.warn_percent,
         reads_processes: true,
         wants_peak: !seed.is_multiple_of(3),
+        adds_to_a_peak: false,
         joins_late: false,
     };
     let mut sampler = Sampler::new(SimulatedNode::new(job.clone(), machine, kill), settings);
@@ -54,7 +55,7 @@ pub fn simulate(job: &Job, machine: Machine, seed: u64) -> Run {
         sampler.add_evidence(&mut victim, sampler.node().instant(time));
         (time, process, victim)
     });
-    let peak = kill.is_none().then(|| sampler.final_peak()).flatten();
+    let peak = kill.is_none().then(|| sampler.final_measurement(Workload::default())).flatten();
     Run {
         kill,
         alerts,

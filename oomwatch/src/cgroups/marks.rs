@@ -20,6 +20,11 @@ pub enum Mark {
     NoArrayElement,
     /// The batch step records the job's peak on this node.
     BatchRecordsPeak,
+    /// A step that lasts measures the job's peak, so the others tell it what they have seen.
+    WantsPeak,
+    StepFailed,
+    StepSlowedDown,
+    StepSucceeded,
 }
 
 impl Mark {
@@ -30,6 +35,10 @@ impl Mark {
             Self::ToldOfSlowdown => "slowed",
             Self::NoArrayElement => "no-array",
             Self::BatchRecordsPeak => "batch-records-peak",
+            Self::WantsPeak => "wants-peak",
+            Self::StepFailed => "step-failed",
+            Self::StepSlowedDown => "step-slowed",
+            Self::StepSucceeded => "step-succeeded",
         };
         [PREFIX, name].concat()
     }

@@ -3,12 +3,12 @@
 mod request;
 
 use crate::attribution::{Kill, Proof, Relation};
-use crate::cgroups::{HostMemory, StepCgroups};
+use crate::cgroups::StepCgroups;
 use crate::context::Context;
 use crate::sources::details::Details;
 use jiff::Timestamp;
 use oomparse::{Printable, SlurmPath};
-use oomreport::{Cause, Facts, Memory, Role, Victim};
+use oomreport::{Cause, Facts, JobMemory, Memory, MemoryRequest, Role, Victim};
 use std::cell::OnceCell;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -23,8 +23,7 @@ pub struct Enricher<'a> {
     only_limit: OnceCell<Option<(&'a [u8], u64)>>,
     array_element: OnceCell<Option<(u32, u32)>>,
     dies_as_a_whole: OnceCell<bool>,
-    allocated_kb: OnceCell<Option<u64>>,
-    node_kb: OnceCell<Option<u64>>,
+    memory_request: OnceCell<MemoryRequest>,
 }
 
 impl<'a> Enricher<'a> {
@@ -35,8 +34,7 @@ impl<'a> Enricher<'a> {
             only_limit: OnceCell::new(),
             array_element: OnceCell::new(),
             dies_as_a_whole: OnceCell::new(),
-            allocated_kb: OnceCell::new(),
-            node_kb: OnceCell::new(),
+            memory_request: OnceCell::new(),
         }
     }
 
@@ -73,39 +71,50 @@ impl<'a> Enricher<'a> {
         (victim, details.killed_at)
     }
 
-    /// What a report would say if this limit of this cgroup caused a kill now.
-    pub fn forecast(&self, cgroup: &[u8], limit_kb: Option<u64>) -> Victim {
-        let mut victim = Victim::default();
-        victim.record.time = timestamp(Instant::now());
-        victim.record.limit_kb = limit_kb;
-        victim.record.cause = match Cause::of_limit(cgroup) {
-            Cause::JobLimit => Cause::JobLimit,
-            _ => Cause::StepLimit,
+    /// What Slurm knows of the job's memory. `limit_kb` is that of `cgroup`, which is the job's or one in it.
+    pub fn job_memory(&self, cgroup: &[u8], limit_kb: Option<u64>) -> JobMemory {
+        let Context { step, request, site, .. } = self.context;
+        let job_limit_kb = match self.cgroups.filter(|it| it.job() != cgroup) {
+            Some(it) => it.hierarchy.limit(it.job()).ok().and_then(|limit| limit.kb()),
+            None => limit_kb,
         };
-        self.add_step(&mut victim);
-        self.add_limits(&mut victim);
-        victim
+        let element = self.array_element().map(|(array, index)| format!("{array}_{index}"));
+        JobMemory {
+            job: Some(element.unwrap_or(step.job.to_string())),
+            step: Some(step.name.clone()),
+            node: Some(step.node.clone()),
+            request: MemoryRequest { limit_kb: job_limit_kb, ..self.memory_request() },
+            component: request.component,
+            limit_kb,
+            is_steps_limit: Cause::of_limit(cgroup) != Cause::JobLimit
+                && JobMemory::is_own_limit(Some(&step.name), limit_kb, job_limit_kb),
+            time_left_s: request::time_left_s(request, Timestamp::now()),
+            help: site.help.clone(),
+            ..JobMemory::default()
+        }
+    }
+
+    /// The array's id and the job's index.
+    pub fn array_element(&self) -> Option<(u32, u32)> {
+        let Context { step, request, .. } = self.context;
+        *self.array_element.get_or_init(|| request::array_element(step, request, self.cgroups))
+    }
+
+    fn memory_request(&self) -> MemoryRequest {
+        *self.memory_request.get_or_init(|| request::memory_request(self.context))
     }
 
     fn add_step(&self, victim: &mut Victim) {
-        let Context { step, request, .. } = self.context;
-        request::add(
-            victim,
-            self.context,
-            *self.allocated_kb.get_or_init(|| self.context.allocated_kb()),
-        );
-        let Victim { record, facts, .. } = victim;
+        let step = &self.context.step;
+        request::add(victim, self.context, self.memory_request());
+        let record = &mut victim.record;
         record.node = Some(step.node.clone());
         record.job = Some(step.job);
         record.step = Some(step.name.clone());
         record.uid = record.uid.or(Some(step.uid));
-        let element =
-            self.array_element.get_or_init(|| request::array_element(step, request, self.cgroups));
-        (record.array_job, record.array_task) = element.unzip();
+        (record.array_job, record.array_task) = self.array_element().unzip();
         record.sluid =
             self.cgroups.and_then(|it| SlurmPath::parse(&it.step)?.sluid).map(String::from);
-        let node_kb = self.node_kb.get_or_init(|| HostMemory::read().map(|it| it.total_kb));
-        facts.node_kb = node_kb.or(facts.node_kb);
     }
 
     fn add_limits(&self, Victim { record, facts, .. }: &mut Victim) {

@@ -1,29 +1,46 @@
 //! Adds to a victim what its job asked for, and what it may ask for.
 
-use crate::cgroups::{Mark, StepCgroups};
+use crate::cgroups::{HostMemory, Mark, StepCgroups};
 use crate::config::{Site, TRIAL_JOB_NAME};
 use crate::context::Context;
 use crate::request::{Array, Request};
 use crate::step::Step;
-use oomreport::{MemoryOption, Victim};
+use jiff::Timestamp;
+use oomreport::{MemoryOption, MemoryRequest, Victim};
 
-pub fn add(Victim { record, facts }: &mut Victim, context: &Context, allocated_kb: Option<u64>) {
-    let Context { step, request, site, .. } = context;
-    facts.lowered_from_kb = step.allocated_kb.filter(|&kb| Some(kb) != allocated_kb);
+/// Without the limit.
+pub fn memory_request(context: &Context) -> MemoryRequest {
+    let (Context { step, request, site, .. }, allocated_kb) = (context, context.allocated_kb());
     // Slurm lowers a running job by its memory per node, whatever option it had.
-    let lowered =
-        facts.lowered_from_kb.and(allocated_kb).map(|kb| MemoryOption::PerNode(kb / 1024));
-    facts.option = lowered.or(request.option);
+    let lowered_kb = allocated_kb.filter(|_| allocated_kb != step.allocated_kb);
+    MemoryRequest {
+        allocated_kb,
+        limit_kb: None,
+        option: lowered_kb.map(|kb| MemoryOption::PerNode(kb / 1024)).or(request.option),
+        option_is_unsure: request.option_is_unsure || may_have_been_divided(step, request, site),
+        ceiling_kb: site.ceiling_kb(),
+        node_kb: HostMemory::read().map(|it| it.total_kb),
+    }
+}
+
+pub fn add(Victim { record, facts }: &mut Victim, context: &Context, memory: MemoryRequest) {
+    let Context { step, request, site, .. } = context;
+    facts.lowered_from_kb = step.allocated_kb.filter(|&kb| Some(kb) != memory.allocated_kb);
+    facts.option = memory.option;
+    facts.option_is_unsure = memory.option_is_unsure;
+    facts.allocated_kb = memory.allocated_kb;
+    facts.ceiling_kb = memory.ceiling_kb;
+    facts.node_kb = memory.node_kb.or(facts.node_kb);
     facts.is_trial = request.job_name.as_deref() == Some(TRIAL_JOB_NAME);
-    facts.option_is_unsure = request.option_is_unsure || may_have_been_divided(step, request, site);
     facts.component = request.component;
     facts.restarts = request.restarts.filter(|&count| count > 0);
     facts.has_gpus = request.has_gpus;
-    facts.allocated_kb = allocated_kb;
-    facts.ceiling_kb = site.ceiling_kb();
     facts.help = site.help.clone();
-    let now = record.time.and_then(|time| u64::try_from(time.as_second()).ok());
-    facts.time_left_s = request.end_time.zip(now).and_then(|(end, now)| end.checked_sub(now));
+    facts.time_left_s = record.time.and_then(|now| time_left_s(request, now));
+}
+
+pub fn time_left_s(request: &Request, now: Timestamp) -> Option<u64> {
+    request.end_time?.checked_sub(now.as_second().try_into().ok()?)
 }
 
 /// Above `MaxMemPerCPU`, Slurm multiplies the job's CPUs and divides its `--mem-per-cpu`. A larger

@@ -10,7 +10,7 @@ pub use for_epilog::{EpilogHold, ForEpilog};
 use crate::context::Context;
 use crate::timing::PROMISED_HOLD;
 use jiff::{SignedDuration, Timestamp};
-use oomreport::{Cause, MemoryOption, Role, Victim};
+use oomreport::{Cause, JobMemory, MemoryOption, Role, Victim};
 use serde::{Deserialize, Serialize};
 
 /// Of its attribute on the job's cgroup.
@@ -62,8 +62,26 @@ impl Handoff {
             is_steps_limit: victim.met_the_steps_own_limit(),
             allocated_kb: facts.allocated_kb,
             suggested_kb: record.suggested_mem_kb,
-            option_to_try: victim.option_to_try(),
+            option_to_try: victim.size_to_try().map(|advice| advice.option),
             option: facts.option,
+        }
+    }
+
+    /// The job has got its warning's signal.
+    pub fn of_a_warning(job: &JobMemory) -> Self {
+        let (advice, now) = (job.size_to_try(), Timestamp::now());
+        Self {
+            script: Script::WarnedUntil(now + AFTER_A_WARNING),
+            time: now,
+            node: job.node.clone().unwrap_or_default(),
+            cause: if job.is_steps_limit { Cause::StepLimit } else { Cause::JobLimit },
+            limit_kb: job.limit_kb,
+            more_memory_helps: Some(true),
+            is_steps_limit: job.is_steps_limit,
+            allocated_kb: job.request.allocated_kb,
+            suggested_kb: advice.map(|it| it.total_kb),
+            option_to_try: advice.map(|it| it.option),
+            option: job.request.option,
         }
     }
 
@@ -125,11 +143,9 @@ impl StepHandoff {
         }
     }
 
-    /// The job has got its warning's signal. `forecast` stands for a kill at this moment.
-    pub fn add_warning(&mut self, forecast: &Victim) {
+    pub fn add_warning(&mut self, job: &JobMemory) {
         if self.handoff.as_ref().is_none_or(|old| !old.is_kill()) {
-            let script = Script::WarnedUntil(Timestamp::now() + AFTER_A_WARNING);
-            self.handoff = Some(Handoff { script, ..Handoff::new(forecast) });
+            self.handoff = Some(Handoff::of_a_warning(job));
             (self.is_judged, self.has_news) = (true, true);
         }
     }

@@ -95,6 +95,10 @@ impl Sinks {
         self.narration.tell(victim, self.victims - 1, is_in_full)
     }
 
+    pub fn victims(&self) -> u64 {
+        self.victims
+    }
+
     pub fn has_victims(&self) -> bool {
         self.victims > 0
     }
