@@ -17,7 +17,7 @@ SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows::
 # These fit into `make test`. The others take longer, and fast tests have their variations.
 EVERYDAY_SCENES := attribution:: classic:: commands:: faults:: monitor:: outputs:: package:: stop:: \
 	alerts::a_bad alerts::a_job_saves alerts::page_cache devices::a_job_hears \
-	retry::nothing_of_the_script programs::a_threaded lookup::the_note doctor::a_trial_job peak::who_hears real_jobs::address_space
+	retry::nothing_of_the_script programs::a_threaded lookup::the_note doctor::a_trial_job peak::who_hears peak::one_peak real_jobs::address_space
 comma := ,
 
 .PHONY: build install uninstall deb rpm srpm source demo test lint matrix platforms soak recipes bench fuzz
@@ -80,7 +80,7 @@ recipes:
 bench:
 	@tools/need rust $(GUEST) ripgrep jq time
 	cargo bench --locked --bench hooks --bench explain --bench steps
-	CELL=24.11-programs cargo bench --locked --bench advice
+	CELL=24.11-programs cargo bench --locked --bench advice --bench sizes
 
 fuzz:
 	tools/fuzz

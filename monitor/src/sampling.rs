@@ -69,7 +69,7 @@ impl Sampling {
         handoff: &mut StepHandoff,
     ) -> Vec<Line> {
         let job = self.job_memory(gauge, context);
-        if matches!(kind, AlertKind::SlowedDown | AlertKind::Thrashes) {
+        if matches!(kind, AlertKind::SlowedDown | AlertKind::Thrashes { .. }) {
             self.was_slowed_down = true;
             step_notes::leave_mark(context, Mark::StepSlowedDown);
         }
@@ -81,7 +81,9 @@ impl Sampling {
                 return vec![context.no_effect("--oom-warn", "the job has no memory limit")];
             }
             AlertKind::SlowedDown => return job.slowed_down(),
-            AlertKind::Thrashes => return job.thrashes(),
+            AlertKind::Thrashes { held_kb } => {
+                return JobMemory { held_kb: Some(held_kb), ..job }.thrashes();
+            }
         };
         // Tasks that have only just started have no handler yet.
         let signal = context

@@ -55,7 +55,7 @@ impl Estimate {
     pub fn new(job: &JobMemory, held_kb: u64) -> Self {
         let files_kb = if job.files_kb >= NOTABLE_FILES_KB { job.files_kb } else { 0 };
         let lacks_only_files =
-            |&kb: &u64| kb < held_kb - held_kb / 4 && kb.saturating_add(files_kb) > held_kb;
+            |&kb: &u64| kb < held_kb - held_kb / 32 && kb.saturating_add(files_kb) > held_kb;
         let own = match job.held_kb.filter(lacks_only_files) {
             Some(kb) => Self::of(percent(kb, MARGIN_PERCENT), Basis::Held { kb }),
             None => Self::without_files(job, held_kb),

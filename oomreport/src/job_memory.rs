@@ -17,7 +17,7 @@ pub struct JobMemory {
     pub is_steps_limit: bool,
     /// All that is charged to the cgroup with that limit.
     pub usage_kb: Option<u64>,
-    /// The same without cached files. After a kill it is not set, since the job then held all of its limit.
+    /// The same without cached files. It is set only for a job that has stopped growing.
     pub held_kb: Option<u64>,
     pub swap_kb: Option<u64>,
     /// The files that it maps, or reads again and again.

@@ -37,7 +37,9 @@ pub enum AlertKind {
     /// There is no limit to warn of.
     NoLimit,
     SlowedDown,
-    Thrashes,
+    Thrashes {
+        held_kb: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -215,7 +217,8 @@ impl Alerts {
             is_sure = has_thrashed || read_again_kb > mapped_data_kb;
         }
         self.window = Some(next);
-        (next.run >= THRASH_WINDOWS && is_sure).then_some(AlertKind::Thrashes)
+        (next.run >= THRASH_WINDOWS && is_sure)
+            .then(|| AlertKind::Thrashes { held_kb: reading.most_need_kb() })
     }
 }
 

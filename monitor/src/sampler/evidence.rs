@@ -60,7 +60,7 @@ pub fn add_to_job<N: Node>(
     now: Instant,
 ) {
     let Some(reading) = gauge.reading else { return };
-    (job.swap_kb, job.held_kb) = (reading.memory.swap_kb, Some(reading.most_need_kb()));
+    job.swap_kb = reading.memory.swap_kb;
     let Some(remembered) = remembered else { return };
     let fillings = remembered.all().filter_map(|(_, it)| it.probe.as_ref()?.latest_filling(now));
     job.reservation = Some(sum(fillings));

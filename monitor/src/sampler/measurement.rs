@@ -24,7 +24,8 @@ pub fn measurement(bounds: &PeakBounds, workload: Workload) -> Option<Measuremen
         heap_kb: workload.heap_limit_kb.saturating_sub(with_margin(peak.most_kb)),
     };
     // Otherwise the samples have missed the peak, and those programs may not have held it.
-    let shows_the_peak = workload.job_kb >= peak.least_kb / 4 * 3;
+    let shows_the_peak =
+        workload.job_kb >= peak.least_kb / 4 * 3 && workload.held_kb() >= peak.least_kb / 3;
     let is_near = workload.job_kb >= peak.least_kb / 8 * 7;
     let holders = workload.holders.into_iter().filter(|_| shows_the_peak);
     Some(Measurement {

@@ -214,3 +214,12 @@ scene!(
         assert_eq!(run.records_are_right().victims.len(), 1);
     }
 );
+
+scene!(
+    a_full_disk_is_no_place_for_the_record,
+    "install_package; mkdir small; mount -t tmpfs -o size=64k none small; undo umount $PWD/small
+     plugin peaks=$PWD/small/peaks; cat /dev/zero >small/fill 2>&-; oom-detect doctor",
+    |run| assert!(
+        !run.prints("is full, so new lines can be lost").stdout.contains("Peaks are recorded")
+    )
+);

@@ -23,18 +23,90 @@ scene!(the_size_that_a_job_is_told_is_enough_and_not_much_more, seconds = 600, e
         eprint!("\n  {name}: needs {need}M, peak {peak}M, told {enough}M ");
         assert!(peak >= need && words[4] == "COMPLETED", "{line}");
         assert!(
-            enough <= need * 3 / 2
-                || (can_hide_a_spike && !is_from("24.11"))
-                || (name == "spike_then_reads"),
+            enough <= need * 3 / 2 || (can_hide_a_spike && !is_from("24.11")),
             "{line} on {}",
             cell()
         );
     }
     assert_eq!(
-        (run.stdout.lines().count(), run.stderr.lines().count()),
-        (JOBS.len(), 2 * JOBS.len())
+        (run.stdout.lines().count(), run.stderr.matches("Peak: ").count()),
+        (JOBS.len(), JOBS.len())
     );
 });
+
+/// The figure in MiB that follows these words in a job's stderr.
+fn mib_after(words: &str, text: &str) -> u64 {
+    text.split_once(words).and_then(|it| it.1.split_once('M')?.0.parse().ok()).unwrap()
+}
+
+scene!(
+    one_peak_is_accurate_and_a_file_that_is_read_once_is_not_in_use,
+    from = "24.11",
+    "head -c 700M /dev/zero >big; sync; dd if=big iflag=nocache count=0 status=none
+     batch --mem=500 --oom-peak --wrap 'sleep 2; srun sh -c \"hog 100 99 & sleep 3; cat big >/dev/null; kill \\$!\"'",
+    |run| {
+        assert!((100..=115).contains(&mib_after("at most ", &run.stderr)));
+        assert!((125..=150).contains(&mib_after("--mem=", &run.stderr)));
+        run.says("The peak came after about ").says("The largest then: hog ").lacks("It also used");
+    }
+);
+
+scene!(
+    mapped_and_reread_files_count_also_if_another_job_has_cached_them,
+    from = "22.05",
+    seconds = 300,
+    "/opt/guest/jobs/make-data big.bin table.db; echo 1 >/proc/sys/vm/drop_caches
+     files() { submit --mem=800 --oom-peak -o out \"$@\"; await has_left $job; cat out >&2; lookup --json $job 2>&- | jq .files_mem_mb; }
+     files /opt/guest/jobs/memmap; files --wrap 'srun /opt/guest/jobs/memmap'
+     files --wrap 'for pass in 1 2 3; do cksum /opt/data/table.db; done'; files /opt/guest/jobs/sqlite",
+    |run| {
+        let files = Vec::from_iter(run.stdout.lines().map(|it| it.parse::<u64>().unwrap()));
+        assert!(matches!(files[..], [300..=345, 300..=345, 150..=180, 150..=180]), "{files:?}");
+    }
+);
+
+scene!(
+    a_loop_over_a_mapped_file_is_told_that_it_is_slowed_down_and_a_size_that_fits,
+    from = "22.05",
+    seconds = 300,
+    r#"/opt/guest/jobs/make-data big.bin; echo 1 >/proc/sys/vm/drop_caches
+     python_script loop.py 1 'file = mmap.mmap(os.open("/opt/data/big.bin", 0), 0, prot=mmap.PROT_READ)
+while True: file[::4096]'
+     submit --mem=100 --oom-peak --wrap 'python3 loop.py'; await grep -qs 'such as' slurm-$job.out
+     scancel $job; await has_left $job; cat slurm-$job.out >&2; lookup --json $job 2>&- | jq -c '[.shortage, .enough_mem_mb]'"#,
+    |run| {
+        run.suggests("--mem", 310..=360)
+            .says("300M for the files")
+            .says("The job was slowed down by its limit");
+        assert_eq!(run.stdout, "[\"slowed_down\",null]\n");
+    }
+);
+
+scene!(
+    a_job_whose_step_was_killed_or_failed_gets_no_size,
+    "plugin peaks=/scene/peaks; rm -f /scene/peaks
+     for step in 'hog 200' false; do batch --oom-peak --mem=100 --wrap \"srun $step; echo done\" >/dev/null; rm batch-*; done
+     batch --oom-peak --wrap 'srun --oom-peak false' 2>&1 | grep -o 'during this step\\|The step failed\\|The job failed'; idle
+     jq -c '[.succeeded, .kills]' /scene/peaks",
+    |run| {
+        run.lacks("should be enough").says("The job lost a process").says("One of the job's steps failed");
+        let lines = "during this step\nThe step failed\nThe job failed\n[false,1]\n[false,0]\n[false,0]\n";
+        assert_eq!(run.stdout, lines);
+    }
+);
+
+scene!(
+    a_second_run_that_does_no_work_is_told_no_smaller_size,
+    from = "22.05",
+    seconds = 300,
+    "retries; for mode in truncate append; do
+         submit --mem=66 --oom-retry --open-mode=$mode -o $mode --wrap \"test -e $mode.begun || { touch $mode.begun; hog 100; }\"
+     done; await_all_jobs; cat truncate append >&2",
+    |run| {
+        let line = "Next time, --mem=190M should be enough. The run before needed more than 66M, and this one held less";
+        assert_eq!(run.stderr.matches(line).count(), 2);
+    }
+);
 
 // The script's monitor sleeps through the spike. The file is there so that the spike is no record of the job's usage.
 scene!(
@@ -63,8 +135,7 @@ scene!(
 os._exit(libc.mlock(ctypes.c_void_p(libc.mmap(None, 150 << 20, 1, 1, os.open(\"big\", 0), ctypes.c_long(0))), 150 << 20))'
      srun --mem=600 --oom-peak python3 lock.py",
     |run| {
-        let told = run.stderr.split_once("Next time, --mem=").and_then(|it| it.1.split_once('M'));
-        assert!((190..=225).contains(&told.unwrap().0.parse::<u64>().unwrap()));
+        assert!((190..=225).contains(&mib_after("Next time, --mem=", &run.stderr)));
     }
 );
 
