@@ -24,16 +24,17 @@ const PAIRS: &str = r#"timed() {
     }
     cold() { sync; echo 1 >/proc/sys/vm/drop_caches; }
     for pair in 1 2 3; do
-        cold; warm; timed 2000; ample=$time
+        cold; timed 2000; ample=$time
+        [[ -z $warm ]] || { cold; eval "$warm"; timed 2000; }
         sizes=($(lookup --json $job 2>&- | jq '.peak_mem_mb, .files_mem_mb, .enough_mem_mb'))
         cold; timed ${sizes[2]}; echo $ample $time ${sizes[@]}
     done"#;
 
-/// Returns whether it meets both targets.
+/// Returns whether it meets both targets. With `warm`, the size comes from a run whose files that command has cached.
 fn measure(name: &str, preparation: &str, warm: &str, command: &str) -> bool {
     let run = guest::run(
         &format!(
-            "{preparation}\nwarm() {{ {warm}; }}\ncat >job <<'END'\n#!/bin/bash\nstart=${{EPOCHREALTIME/./}}
+            "{preparation}\nwarm=\"{warm}\"\ncat >job <<'END'\n#!/bin/bash\nstart=${{EPOCHREALTIME/./}}
              ({command}) >&2; echo $? $((${{EPOCHREALTIME/./}} - start))\nEND\n{PAIRS}"
         ),
         900,
@@ -70,7 +71,7 @@ fn main() {
     for (name, input) in FILE_JOBS {
         let (data, job) =
             (format!("/opt/guest/jobs/make-data {input}"), format!("/opt/guest/jobs/{name}"));
-        measure(name, &data, ":", &job);
+        measure(name, &data, "", &job);
         if matches!(name, "memmap" | "lmdb") {
             let by_another_job = format!(
                 "as bob srun --mem=2000 find /opt/data/{input} -type f -exec cp {{}} /dev/null ';'"
@@ -82,7 +83,7 @@ fn main() {
         assert_eq!(guest::run(SOURCES, 900).status, 0, "{}", guest::take_transcript());
     }
     for (name, command) in PROGRAMS {
-        measure(name, preparation(name), ":", &format!("cd /programs; {command}"));
+        measure(name, preparation(name), "", &format!("cd /programs; {command}"));
     }
     println!("Above {MOST_TIME} times the time, or {MOST_SIZE} times the size: {misses:?}");
 }

@@ -1,6 +1,7 @@
 //! Colour, warnings, progress and tables.
 
 use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
 use oomparse::Printable;
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -15,19 +16,14 @@ static HAS_COLOUR: LazyLock<bool> =
     LazyLock::new(|| AutoStream::choice(&io::stdout()) != ColorChoice::Never);
 static SHOWS_STATUS: AtomicBool = AtomicBool::new(false);
 
-#[derive(Clone, Copy)]
-pub enum Style {
-    Bold = 1,
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-}
+pub const BOLD: Style = Style::new().bold();
+pub const RED: Style = AnsiColor::Red.on_default();
+pub const GREEN: Style = AnsiColor::Green.on_default();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 
 pub fn paint(style: Style, text: impl Display) -> String {
-    match *HAS_COLOUR {
-        true => format!("\x1b[{}m{text}\x1b[0m", style as u8),
-        false => text.to_string(),
-    }
+    let style = if *HAS_COLOUR { style } else { Style::new() };
+    format!("{style}{text}{style:#}")
 }
 
 /// Text from outside, made safe to print.
@@ -88,7 +84,7 @@ pub fn table(
         let line: String =
             row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
         match index {
-            0 => writeln!(out, "{}", paint(Style::Bold, line.trim_end()))?,
+            0 => writeln!(out, "{}", paint(BOLD, line.trim_end()))?,
             _ => writeln!(out, "{}", line.trim_end())?,
         }
     }

@@ -1,12 +1,12 @@
 //! Wakes the monitor when the step's counters may have risen.
 
 use nix::poll::PollFlags;
-use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::eventfd::EventFd;
 use oomparse::cgroup::Version;
 use oomwatch::cgroups::StepCgroups;
-use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 
 #[derive(Debug)]
@@ -19,15 +19,10 @@ pub enum Notifier {
 
 impl Notifier {
     pub fn open(StepCgroups { hierarchy, step, .. }: &StepCgroups) -> io::Result<Self> {
-        let file = File::open(hierarchy.counter_file(step))?;
-        if hierarchy.version == Version::V2 {
-            return Ok(Self::V2(file));
+        match hierarchy.version {
+            Version::V1 => hierarchy.oom_event(step).map(Self::V1),
+            Version::V2 => File::open(hierarchy.counter_file(step)).map(Self::V2),
         }
-        let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
-        let request = format!("{} {}", event.as_raw_fd(), file.as_raw_fd());
-        let control = hierarchy.file(step, "cgroup.event_control");
-        OpenOptions::new().write(true).open(control)?.write_all(request.as_bytes())?;
-        Ok(Self::V1(event))
     }
 
     pub fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {

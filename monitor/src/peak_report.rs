@@ -6,7 +6,7 @@ use crate::{as_user, step_notes};
 use jiff::Timestamp;
 use oomparse::cgroup::Version;
 use oomreport::{Coverage, EarlierRun, EndedRun, Ending, Line, PeakRecord};
-use oomwatch::cgroups::{Mark, StepCgroups};
+use oomwatch::cgroups::{Attributes, Mark, StepCgroups};
 use oomwatch::config::Config;
 use oomwatch::context::Context;
 use oomwatch::enrich::Enricher;

@@ -1,10 +1,10 @@
 //! Samples the job while its step runs, and acts on what that shows before any kill.
 
 use crate::helper;
-use crate::sampler::{Alert, AlertKind, LinuxNode, Sampler, Settings};
 use crate::{step_notes, warning_signal};
 use oomreport::{JobMemory, Line};
-use oomwatch::cgroups::Mark;
+use oomsample::{Alert, AlertKind, LinuxNode, Marks, Sampler, Scope, Settings, Told};
+use oomwatch::cgroups::{Attributes, Hierarchy, Mark};
 use oomwatch::context::Context;
 use oomwatch::enrich::Enricher;
 use oomwatch::handoff::StepHandoff;
@@ -16,6 +16,23 @@ use std::time::{Duration, Instant};
 pub struct Sampling {
     pub sampler: Sampler<LinuxNode>,
     pub was_slowed_down: bool,
+}
+
+/// Every step's monitor sees the same job, and its cgroup's attributes.
+struct JobMarks(Hierarchy);
+
+impl Marks for JobMarks {
+    fn claim(&self, cgroup: &[u8], told: Told) -> bool {
+        self.0.claim(cgroup, Mark::Told(told))
+    }
+
+    fn has(&self, cgroup: &[u8], told: Told) -> bool {
+        self.0.has_mark(cgroup, Mark::Told(told))
+    }
+
+    fn clear(&self, cgroup: &[u8], told: Told) {
+        self.0.clear_mark(cgroup, Mark::Told(told));
+    }
 }
 
 impl Sampling {
@@ -36,7 +53,16 @@ impl Sampling {
                 && !context.step.is_batch()
                 && context.request.peak_scope == Some(PeakScope::OneStep),
         };
-        let node = LinuxNode::new(context.cgroups.clone()?, context.step.stepd_pid, wants_peak);
+        let cgroups = context.cgroups.as_ref()?;
+        let scope = Scope {
+            hierarchy: cgroups.hierarchy.clone(),
+            job: cgroups.job().into(),
+            leaf: cgroups.leaf.clone(),
+            step: cgroups.step.clone(),
+            reaper: context.step.stepd_pid,
+            marks: Box::new(JobMarks(cgroups.hierarchy.clone())),
+        };
+        let node = LinuxNode::new(scope, wants_peak);
         Some(Self { sampler: Sampler::new(node, settings), was_slowed_down: false })
     }
 
@@ -69,22 +95,14 @@ impl Sampling {
         handoff: &mut StepHandoff,
     ) -> Vec<Line> {
         let job = self.job_memory(gauge, context);
-        if matches!(kind, AlertKind::SlowedDown | AlertKind::Thrashes { .. }) {
+        if kind == AlertKind::NoLimit {
+            return vec![context.no_effect("--oom-warn", "the job has no memory limit")];
+        }
+        if kind.is_a_slowdown() {
             self.was_slowed_down = true;
             step_notes::leave_mark(context, Mark::StepSlowedDown);
         }
-        let (is_news, has_crossed, held_kb) = match kind {
-            AlertKind::NearLimit { is_news, has_crossed, held_kb } => {
-                (is_news, has_crossed, held_kb)
-            }
-            AlertKind::NoLimit => {
-                return vec![context.no_effect("--oom-warn", "the job has no memory limit")];
-            }
-            AlertKind::SlowedDown => return job.slowed_down(),
-            AlertKind::Thrashes { held_kb } => {
-                return JobMemory { held_kb: Some(held_kb), ..job }.thrashes();
-            }
-        };
+        let has_crossed = matches!(kind, AlertKind::NearLimit { has_crossed: true, .. });
         // Tasks that have only just started have no handler yet.
         let signal = context
             .request
@@ -100,6 +118,6 @@ impl Sampling {
                 helper::order(Duty::TellBatchStep, context, warning.cloned());
             }
         }
-        Vec::from_iter(is_news.then(|| job.near_limit(held_kb, signal.map(|it| it.as_str()))))
+        kind.lines(job, signal.map(|it| it.as_str()))
     }
 }

@@ -3,8 +3,8 @@
 //! A monitor reads only its own step's processes, since it knows only that step's limits. And on cgroup v1,
 //! the job's counter lacks the kills of its steps.
 
-use crate::sampler::Workload;
-use oomwatch::cgroups::Mark;
+use oomsample::Workload;
+use oomwatch::cgroups::{Attributes, Mark};
 use oomwatch::context::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -1,10 +1,9 @@
 //! Who gets the signal of `--oom-warn`.
 
-use crate::sampler::{LinuxNode, Process, Remembered, Sampler};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use oomsample::{LinuxNode, Process, Remembered, Sampler};
 use oomwatch::context::Context;
-use std::collections::BTreeSet;
 
 /// Returns whether any of the job's processes gets it, from this monitor or another step's.
 pub fn send(signal: Signal, context: &Context, sampler: &Sampler<LinuxNode>) -> bool {
@@ -30,7 +29,9 @@ fn receivers(
     if step.is_srun() {
         return all_tasks;
     }
-    let handlers = remembered.as_ref().map_or(Vec::new(), |it| topmost_handlers(signal, tasks, it));
+    // srun would pass it on to tasks that get it from their own monitor.
+    let handlers =
+        remembered.as_ref().map_or(Vec::new(), |it| it.topmost_handlers(signal, tasks, "srun"));
     let is_a_program = |(pid, process): (u32, &Process)| {
         tasks.contains(&pid) && process.command.as_ref().is_some_and(|command| !command.is_shell)
     };
@@ -41,39 +42,4 @@ fn receivers(
     } else {
         handlers
     }
-}
-
-fn topmost_handlers(
-    signal: Signal,
-    tasks: &BTreeSet<u32>,
-    remembered: &Remembered<'_, LinuxNode>,
-) -> Vec<u32> {
-    let (mut handlers, mut parents) = (Vec::new(), BTreeSet::new());
-    let mut seen = tasks.clone();
-    let mut generation: Vec<_> = remembered.all().filter(|(pid, _)| tasks.contains(pid)).collect();
-    while !generation.is_empty() {
-        parents.clear();
-        for (pid, process) in generation {
-            // srun would pass it on to tasks that get it from their own monitor.
-            let name = process.stat.name.to_string();
-            if name == "srun" || remembered.get(pid, &name, tasks.contains(&pid)).is_none() {
-                continue;
-            }
-            if handles(process, signal) {
-                handlers.push(pid);
-            } else {
-                parents.insert(pid);
-            }
-        }
-        let children = remembered.all().filter(|(_, it)| parents.contains(&it.stat.parent));
-        generation = children.filter(|&(pid, _)| seen.insert(pid)).collect();
-    }
-    handlers
-}
-
-fn handles(process: &Process, signal: Signal) -> bool {
-    let catches = |signal: Signal| process.stat.caught >> (signal as u32 - 1) & 1 == 1;
-    // With a trap on EXIT, bash catches every fatal signal, only to run that trap and die.
-    let is_shell = process.command.as_ref().is_some_and(|command| command.is_shell);
-    catches(signal) && !(is_shell && catches(Signal::SIGVTALRM))
 }

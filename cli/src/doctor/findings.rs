@@ -1,7 +1,7 @@
 //! What the checks found, as text or as JSON.
 
 use super::promise::Promise;
-use crate::terminal::{Style, counted, paint};
+use crate::terminal::{GREEN, RED, YELLOW, counted, paint};
 use serde::Serialize;
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -70,9 +70,9 @@ impl Findings {
     pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
         for Finding { status, text, .. } in &self.checks {
             let mark = match status {
-                Status::Ok => paint(Style::Green, "ok  "),
-                Status::Note => paint(Style::Yellow, "note"),
-                Status::Fail => paint(Style::Red, "FAIL"),
+                Status::Ok => paint(GREEN, "ok  "),
+                Status::Note => paint(YELLOW, "note"),
+                Status::Fail => paint(RED, "FAIL"),
             };
             writeln!(out, "{mark} {text}")?;
         }

@@ -3,7 +3,7 @@
 use super::reporter::Reporter;
 use crate::args::Inputs;
 use crate::input::{self, Consumer, Detail, Found, Outcome};
-use crate::terminal::{Style, paint};
+use crate::terminal::{BOLD, RED, paint};
 use std::io::{self, Write};
 
 pub fn print(inputs: &Inputs, out: &mut (impl Write + Send)) -> io::Result<Outcome> {
@@ -29,14 +29,10 @@ impl<W: Write + Send> Consumer for Reports<'_, W> {
         self.start_a_paragraph()?;
         let heading = found.heading();
         if !heading.is_empty() {
-            writeln!(self.out, "{}", paint(Style::Bold, heading))?;
+            writeln!(self.out, "{}", paint(BOLD, heading))?;
         }
         for line in self.reporter.tell(&found) {
-            writeln!(
-                self.out,
-                "{}",
-                if line.fixed { paint(Style::Red, line.text) } else { line.text }
-            )?;
+            writeln!(self.out, "{}", if line.fixed { paint(RED, line.text) } else { line.text })?;
         }
         Ok(())
     }

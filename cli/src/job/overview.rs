@@ -2,7 +2,7 @@
 
 use super::answer::{Answer, Verdict};
 use super::print::{outcome, size};
-use crate::terminal::{Style, cell, counted, paint, shown, table};
+use crate::terminal::{BOLD, cell, counted, paint, shown, table};
 use indexmap::IndexMap;
 use oomreport::Need;
 use oomslurm::{JobId, State};
@@ -73,7 +73,7 @@ impl ArrayOverview {
         writeln!(
             out,
             "{} {}: {killed} killed for memory, {retried} retried, {done} done{unfinished}.",
-            paint(Style::Bold, format!("Array {array} has")),
+            paint(BOLD, format!("Array {array} has")),
             counted(self.elements, "element")
         )?;
         self.peaks_mb.sort_unstable();

@@ -2,7 +2,7 @@
 
 use super::answer::{Answer, Kill, Shortfall, Verdict};
 use crate::job_output::Kind;
-use crate::terminal::{Style, paint, shown, shown_path};
+use crate::terminal::{BOLD, paint, shown, shown_path};
 use oomreport::{Cause, Outcome, Shortage, Size};
 use oomslurm::note::Note;
 use serde::Serialize;
@@ -62,7 +62,7 @@ pub fn text(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
     let Answer { runs, latest, .. } = answer;
     let state =
         Some(latest.state.word()).filter(|it| !it.is_empty()).map(|it| format!(" ({})", shown(it)));
-    let job = paint(Style::Bold, format!("Job {}{}:", latest.output.id, state.unwrap_or_default()));
+    let job = paint(BOLD, format!("Job {}{}:", latest.output.id, state.unwrap_or_default()));
     let signs = |known| answer.sightings.describe(&shown_path(&answer.file), known).concat();
     let (headline, lines) = match &answer.verdict {
         // Whatever sent a SIGKILL there, it was not the kernel's killer.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use nix::sys::signal::Signal;
 use oomreport::{Line, Outcome};
 use oomslurm::queue::Job;
-use oomwatch::cgroups::Members;
+use oomwatch::cgroups::{Attributes, Members};
 use oomwatch::context::Context;
 use oomwatch::handoff::{EpilogHold, ForEpilog, Handoff, Script, TOPIC};
 use oomwatch::protocol::{Channel, Received};

@@ -2,7 +2,8 @@
 //!
 //! Only root can see or set them, and they go with the cgroup, so nothing is left to clean up.
 
-use super::hierarchy::Hierarchy;
+use super::Hierarchy;
+use oomsample::Told;
 use rustix::fs::{XattrFlags, getxattr, listxattr, removexattr, setxattr};
 use rustix::io::Errno;
 
@@ -13,9 +14,7 @@ const MAX_VALUE_BYTES: usize = 4 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mark {
-    Warned,
-    ToldOfNoLimit,
-    ToldOfSlowdown,
+    Told(Told),
     /// The array variables in the job's environment are those of the job that submitted it.
     NoArrayElement,
     /// The batch step records the job's peak on this node.
@@ -30,9 +29,9 @@ pub enum Mark {
 impl Mark {
     fn name(self) -> String {
         let name = match self {
-            Self::Warned => "warned",
-            Self::ToldOfNoLimit => "no-limit",
-            Self::ToldOfSlowdown => "slowed",
+            Self::Told(Told::Warning) => "warned",
+            Self::Told(Told::NoLimit) => "no-limit",
+            Self::Told(Told::Slowdown) => "slowed",
             Self::NoArrayElement => "no-array",
             Self::BatchRecordsPeak => "batch-records-peak",
             Self::WantsPeak => "wants-peak",
@@ -44,22 +43,31 @@ impl Mark {
     }
 }
 
-impl Hierarchy {
+pub trait Attributes {
     /// Sets a mark. Returns false only if another has set it before.
-    pub fn claim(&self, cgroup: &[u8], mark: Mark) -> bool {
+    fn claim(&self, cgroup: &[u8], mark: Mark) -> bool;
+    fn has_mark(&self, cgroup: &[u8], mark: Mark) -> bool;
+    fn clear_mark(&self, cgroup: &[u8], mark: Mark);
+    /// Leaves a message, in place of the sender's earlier one on that topic. Returns whether that worked.
+    fn post(&self, cgroup: &[u8], topic: &str, sender: &str, message: &[u8]) -> bool;
+    /// `None` if they cannot all be read.
+    fn messages(&self, cgroup: &[u8], topic: &str) -> Option<Vec<Vec<u8>>>;
+}
+
+impl Attributes for Hierarchy {
+    fn claim(&self, cgroup: &[u8], mark: Mark) -> bool {
         setxattr(self.file(cgroup, ""), mark.name(), b"1", XattrFlags::CREATE) != Err(Errno::EXIST)
     }
 
-    pub fn has_mark(&self, cgroup: &[u8], mark: Mark) -> bool {
+    fn has_mark(&self, cgroup: &[u8], mark: Mark) -> bool {
         getxattr(self.file(cgroup, ""), mark.name(), &mut [0; 1]).is_ok()
     }
 
-    pub fn clear_mark(&self, cgroup: &[u8], mark: Mark) {
+    fn clear_mark(&self, cgroup: &[u8], mark: Mark) {
         let _ = removexattr(self.file(cgroup, ""), mark.name());
     }
 
-    /// Leaves a message, in place of the sender's earlier one on that topic. Returns whether that worked.
-    pub fn post(&self, cgroup: &[u8], topic: &str, sender: &str, message: &[u8]) -> bool {
+    fn post(&self, cgroup: &[u8], topic: &str, sender: &str, message: &[u8]) -> bool {
         setxattr(
             self.file(cgroup, ""),
             format!("{PREFIX}{topic}.{sender}"),
@@ -69,8 +77,7 @@ impl Hierarchy {
         .is_ok()
     }
 
-    /// `None` if they cannot all be read.
-    pub fn messages(&self, cgroup: &[u8], topic: &str) -> Option<Vec<Vec<u8>>> {
+    fn messages(&self, cgroup: &[u8], topic: &str) -> Option<Vec<Vec<u8>>> {
         let (folder, start, mut names) =
             (self.file(cgroup, ""), format!("{PREFIX}{topic}."), vec![0; MAX_LIST_BYTES]);
         let length = match listxattr(&folder, &mut names[..]) {

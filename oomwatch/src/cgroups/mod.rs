@@ -1,13 +1,8 @@
-//! The memory cgroups: their files, and which of them are the step's.
+//! Which memory cgroups are the step's, and what its steps leave on them.
 
-mod files;
-mod hierarchy;
-mod host;
 mod marks;
 mod step;
 
-pub use files::{ReadError, ancestors, ends, of_process};
-pub use hierarchy::{Hierarchy, Limit, Members};
-pub use host::{HostMemory, meminfo_kb};
-pub use marks::Mark;
+pub use marks::{Attributes, Mark};
+pub use oomsample::cgroups::*;
 pub use step::{CgroupId, Counter, Headroom, StepCgroups};

@@ -1,7 +1,6 @@
 //! The cgroups that Slurm made for the step. Their names are never computed, only read.
 
-use super::files::{ancestors, ends};
-use super::hierarchy::{Hierarchy, Members};
+use super::{Hierarchy, Members, ancestors, ends};
 use oomparse::cgroup::{Version, is_within};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -45,7 +44,7 @@ pub struct StepCgroups {
     pub hierarchy: Hierarchy,
     pub step: Vec<u8>,
     /// The first process's cgroup. Every limit of Slurm's is on it or above it.
-    leaf: Vec<u8>,
+    pub leaf: Vec<u8>,
     first_job_limit_kb: Option<u64>,
     /// It can be long, and the helper does not need it.
     #[serde(skip)]
@@ -112,15 +111,6 @@ impl StepCgroups {
 
     fn below_the_job(&self) -> impl Iterator<Item = &[u8]> {
         ancestors(&self.leaf).take_while(|cgroup| cgroup.len() > self.job().len())
-    }
-
-    /// The job's cgroup, and each of the step's whose limit is lower than the job's.
-    pub fn limited(&self) -> Vec<&[u8]> {
-        let limit_kb = |cgroup| self.hierarchy.limit(cgroup).ok().and_then(|limit| limit.kb());
-        let jobs_kb = limit_kb(self.job()).unwrap_or(u64::MAX);
-        let lower =
-            self.below_the_job().filter(|cgroup| limit_kb(cgroup).is_some_and(|kb| kb < jobs_kb));
-        std::iter::once(self.job()).chain(lower).collect()
     }
 
     /// Whether the first kill takes all of the step along, as under `--oom-kill-step`.

@@ -1,6 +1,6 @@
 //! Adds to a victim what its job asked for, and what it may ask for.
 
-use crate::cgroups::{HostMemory, Mark, StepCgroups};
+use crate::cgroups::{Attributes, HostMemory, Mark, StepCgroups};
 use crate::config::{Site, TRIAL_JOB_NAME};
 use crate::context::Context;
 use crate::request::{Array, Request};

@@ -7,6 +7,7 @@ mod for_epilog;
 
 pub use for_epilog::{EpilogHold, ForEpilog};
 
+use crate::cgroups::Attributes;
 use crate::context::Context;
 use crate::timing::PROMISED_HOLD;
 use jiff::{SignedDuration, Timestamp};

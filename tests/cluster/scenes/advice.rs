@@ -1,6 +1,6 @@
 //! How the memory grew, and a size that Slurm accepts.
 
-#[path = "../../../monitor/tests/simulator/guest_shapes.rs"]
+#[path = "../../../oomsample/tests/simulator/guest_shapes.rs"]
 mod guest_shapes;
 
 use guest_shapes::GUEST_SHAPES;

@@ -1,6 +1,6 @@
 //! The one mapping that a process is filling. Only that says what is yet to come: address space alone is no need.
 
-use super::node::{Mapping, Sizes};
+use crate::node::{Mapping, Sizes};
 use std::time::{Duration, Instant};
 
 /// Less growth than this is no sign of anything.

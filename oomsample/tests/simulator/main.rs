@@ -10,8 +10,8 @@ mod shapes;
 
 use job::{Job, Process, Program};
 use node::{Machine, command_line};
-use oom_detect_monitor::sampler::AlertKind;
 use oomreport::{Growth, Measurement, Victim};
+use oomsample::AlertKind;
 use run::{Run, report, simulate};
 use shapes::{MIB, Shape, allocation, pieces};
 use std::collections::BTreeMap;

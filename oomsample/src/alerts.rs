@@ -1,10 +1,10 @@
 //! What a job is told before any kill: that it is near its limit, or that its limit slows it down.
 //!
-//! Every step's monitor sees the same job. A mark on its cgroup lets only one of them speak.
+//! Several samplers can see the same job. A mark that they share lets only one of them speak.
 
-use super::gauge::{Gauge, Reading};
-use super::node::{Activity, Node};
-use oomwatch::cgroups::Mark;
+use crate::gauge::{Gauge, Reading};
+use crate::node::{Activity, Node};
+use oomreport::{JobMemory, Line};
 use std::time::{Duration, Instant};
 
 /// A job above `memory.high` for so long is not just waiting for cached files to go.
@@ -19,6 +19,21 @@ const THRASH_STALL_SHARE: f64 = 0.1;
 const SECONDS_PER_FAULT: f64 = 0.0001;
 /// The same for a page that the kernel reads ahead, and a fault then maps.
 const SECONDS_PER_REFAULT: f64 = 0.00002;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Told {
+    Warning,
+    NoLimit,
+    Slowdown,
+}
+
+/// What the samplers of one job have said about a cgroup.
+pub trait Marks: Send + Sync {
+    /// Returns false only if another has set it before.
+    fn claim(&self, cgroup: &[u8], told: Told) -> bool;
+    fn has(&self, cgroup: &[u8], told: Told) -> bool;
+    fn clear(&self, cgroup: &[u8], told: Told);
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Alert {
@@ -40,6 +55,22 @@ pub enum AlertKind {
     Thrashes {
         held_kb: u64,
     },
+}
+
+impl AlertKind {
+    pub fn is_a_slowdown(self) -> bool {
+        matches!(self, Self::SlowedDown | Self::Thrashes { .. })
+    }
+
+    /// What to say. `signal` is the one that a warning has sent.
+    pub fn lines(self, job: JobMemory, signal: Option<&str>) -> Vec<Line> {
+        match self {
+            Self::NearLimit { is_news: true, held_kb, .. } => vec![job.near_limit(held_kb, signal)],
+            Self::NearLimit { .. } | Self::NoLimit => Vec::new(),
+            Self::SlowedDown => job.slowed_down(),
+            Self::Thrashes { held_kb } => JobMemory { held_kb: Some(held_kb), ..job }.thrashes(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -113,7 +144,7 @@ impl Alerts {
                     .throttled(reading, cgroup, node)
                     .or_else(|| self.thrashes(reading, cgroup, node, mapped_data_kb));
                 self.has_told_of_slowdown = slowdown.is_some();
-                found[1] = slowdown.filter(|_| node.claim(cgroup, Mark::ToldOfSlowdown));
+                found[1] = slowdown.filter(|_| node.marks().claim(cgroup, Told::Slowdown));
             }
         }
         found.into_iter().flatten()
@@ -133,7 +164,7 @@ impl Alerts {
         if !reading.has_limit {
             let is_first =
                 std::mem::replace(&mut self.warning, Warning::Given) == Warning::Starting;
-            return (is_first && node.claim(cgroup, Mark::ToldOfNoLimit))
+            return (is_first && node.marks().claim(cgroup, Told::NoLimit))
                 .then_some(AlertKind::NoLimit);
         }
         let (mark_kb, held_kb) = (reading.mark_kb(percent)?, reading.memory.need_kb());
@@ -142,16 +173,16 @@ impl Alerts {
                 let has_crossed =
                     std::mem::replace(&mut self.warning, Warning::Given) == Warning::Armed;
                 return Some(AlertKind::NearLimit {
-                    is_news: node.claim(cgroup, Mark::Warned),
+                    is_news: node.marks().claim(cgroup, Told::Warning),
                     has_crossed,
                     held_kb,
                 });
             }
             Warning::Starting | Warning::Given if held_kb < mark_kb - mark_kb / 4 => {
-                node.clear_mark(cgroup, Mark::Warned);
+                node.marks().clear(cgroup, Told::Warning);
                 self.warning = Warning::Armed;
             }
-            Warning::Starting if node.has_mark(cgroup, Mark::Warned) => {
+            Warning::Starting if node.marks().has(cgroup, Told::Warning) => {
                 self.warning = Warning::Given
             }
             Warning::Starting => self.warning = Warning::Armed,

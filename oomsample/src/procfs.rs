@@ -1,7 +1,7 @@
 //! One process's files in `/proc`.
 
-use super::cmdline::Command;
-use super::node::{DataFile, Mapping, Sizes, Stat, Transfers};
+use crate::cmdline::Command;
+use crate::node::{DataFile, Mapping, Sizes, Stat, Transfers};
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fstatat};
 use oomparse::Name;

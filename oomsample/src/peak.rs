@@ -6,8 +6,8 @@
 //!
 //! Files that were locked and unlocked in between look like cache at both samples. The node's count bounds those.
 
-use super::gauge::Reading;
-use super::node::{Activity, Locking};
+use crate::gauge::Reading;
+use crate::node::{Activity, Locking};
 use oomreport::{Blur, Peak};
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,11 +1,11 @@
 //! Adds to a victim what the sampler remembers: its command, its need, and how the memory grew.
 
-use super::files::SMALLEST_FILE_KB;
-use super::filling::Filling;
-use super::gauge::Gauge;
-use super::history::{History, ms};
-use super::node::{Node, Sizes};
-use super::table::{Process, Remembered};
+use crate::files::SMALLEST_FILE_KB;
+use crate::filling::Filling;
+use crate::gauge::Gauge;
+use crate::history::{History, ms};
+use crate::node::{Node, Sizes};
+use crate::table::{Process, Remembered};
 use oomreport::{Consumer, Growth, JobMemory, Reservation, Role, Source, Victim};
 use std::time::{Duration, Instant};
 

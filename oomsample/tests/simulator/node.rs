@@ -1,12 +1,13 @@
 //! The machine that the sampler sees. Each read takes time, and its statistics can be old.
 
 use crate::job::{Job, Process};
-use oom_detect_monitor::sampler::{
-    Activity, Command, DataFile, Limits, Locking, Mapping, Node, Sizes, Stat, Stats, Transfers,
-};
 use oomparse::Name;
 use oomreport::Memory;
-use oomwatch::cgroups::{HostMemory, Mark};
+use oomsample::cgroups::HostMemory;
+use oomsample::{
+    Activity, Command, DataFile, Limits, Locking, Mapping, Marks, Node, Sizes, Stat, Stats, Told,
+    Transfers,
+};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -115,6 +116,20 @@ impl SimulatedNode {
     }
 }
 
+impl Marks for SimulatedNode {
+    fn claim(&self, _: &[u8], _: Told) -> bool {
+        !std::mem::replace(&mut self.clock().is_warned, true)
+    }
+
+    fn has(&self, _: &[u8], _: Told) -> bool {
+        self.clock().is_warned
+    }
+
+    fn clear(&self, _: &[u8], _: Told) {
+        self.clock().is_warned = false;
+    }
+}
+
 impl Node for SimulatedNode {
     type Handle = Process;
     const SCANS_IN_A_THREAD: bool = false;
@@ -213,16 +228,8 @@ impl Node for SimulatedNode {
         Some(0)
     }
 
-    fn claim(&self, _: &[u8], _: Mark) -> bool {
-        !std::mem::replace(&mut self.clock().is_warned, true)
-    }
-
-    fn has_mark(&self, _: &[u8], _: Mark) -> bool {
-        self.clock().is_warned
-    }
-
-    fn clear_mark(&self, _: &[u8], _: Mark) {
-        self.clock().is_warned = false;
+    fn marks(&self) -> &dyn Marks {
+        self
     }
 
     fn most_processes(&self) -> usize {

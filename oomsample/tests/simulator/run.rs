@@ -2,9 +2,9 @@
 
 use crate::job::{Job, Process};
 use crate::node::{Machine, SimulatedNode, WAKE_UP, pid};
-use oom_detect_monitor::sampler::{AlertKind, Sampler, Settings, Workload};
 use oomparse::Name;
 use oomreport::{Cause, Consumer, Measurement, Memory, Narrator, Role, Victim};
+use oomsample::{AlertKind, Sampler, Settings, Workload};
 use std::time::Duration;
 
 pub struct Run {

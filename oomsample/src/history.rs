@@ -30,7 +30,7 @@ pub fn ms(time: Duration) -> u64 {
 
 impl History {
     /// A stretch that stays within `noise_kb` is kept as its two ends.
-    pub(super) fn add(&mut self, at: Instant, kb: u64, may_be_old: bool, noise_kb: u64) {
+    pub(crate) fn add(&mut self, at: Instant, kb: u64, may_be_old: bool, noise_kb: u64) {
         let points = &mut self.0;
         if let [.., start, end] = points[..]
             && start.kb.abs_diff(end.kb).max(start.kb.abs_diff(kb)) < noise_kb

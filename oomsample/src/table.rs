@@ -1,13 +1,13 @@
 //! The processes that could be the victim. A thread reads them, since such a read can hang.
 
-use super::cmdline::Command;
-use super::files::{FilesInUse, ProcessFiles};
-use super::filling::Probe;
-use super::node::{Node, Sizes, Stat};
-use super::pid_counter::PidCounter;
-use super::workload::{Workload, WorkloadWatch};
+use crate::cmdline::Command;
+use crate::files::{FilesInUse, ProcessFiles};
+use crate::filling::Probe;
+use crate::node::{Node, Sizes, Stat};
+use crate::pid_counter::PidCounter;
+use crate::scan_thread::ScanThread;
+use crate::workload::{Workload, WorkloadWatch};
 use oomparse::Name;
-use oomwatch::threads::{WithoutThread, Worker};
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -25,13 +25,13 @@ pub struct Process {
     pub command: Option<Command>,
     /// It has had a child with its own name, as the parent of a pool has.
     pub has_forked_its_like: bool,
-    pub(super) sizes: Sizes,
-    pub(super) files: ProcessFiles,
-    pub(super) probe: Option<Box<Probe>>,
+    pub(crate) sizes: Sizes,
+    pub(crate) files: ProcessFiles,
+    pub(crate) probe: Option<Box<Probe>>,
     /// From a moment before it was last seen alive.
-    pub(super) counter: Option<PidCounter>,
+    pub(crate) counter: Option<PidCounter>,
     /// When its name and its handlers were last read.
-    pub(super) checked_at: Instant,
+    pub(crate) checked_at: Instant,
 }
 
 /// Its lock is never held during a read.
@@ -75,11 +75,7 @@ pub fn lock<N: Node>(shared: &Mutex<Shared<N>>) -> MutexGuard<'_, Shared<N>> {
 
 pub struct Table<N: Node> {
     shared: Arc<Mutex<Shared<N>>>,
-    worker: Worker<()>,
-}
-
-fn worker() -> Worker<()> {
-    Worker::new("oom-sample")
+    thread: Option<ScanThread>,
 }
 
 impl<N: Node> Table<N> {
@@ -98,18 +94,20 @@ impl<N: Node> Table<N> {
             survey_credit: 0,
             watch: WorkloadWatch::default(),
         };
-        Self { shared: Arc::new(Mutex::new(shared)), worker: worker() }
+        Self { shared: Arc::new(Mutex::new(shared)), thread: None }
     }
 
-    pub fn is_busy(&mut self) -> bool {
-        self.worker.take_result();
-        self.worker.is_busy()
+    pub fn is_busy(&self) -> bool {
+        self.thread.as_ref().is_some_and(ScanThread::is_busy)
     }
 
     pub fn start(&mut self, scan: impl FnOnce(&Mutex<Shared<N>>) + Send + 'static) {
         let shared = self.shared.clone();
         if N::SCANS_IN_A_THREAD {
-            self.worker.start(move || scan(&shared), WithoutThread::GiveUp);
+            self.thread = self.thread.take().or_else(ScanThread::spawn);
+            if let Some(thread) = &self.thread {
+                thread.start(Box::new(move || scan(&shared)));
+            }
         } else {
             scan(&shared);
         }
@@ -121,7 +119,7 @@ impl<N: Node> Table<N> {
             && let Some((pid, _)) = shared.reading.take_if(|(_, since)| now > *since + STUCK)
         {
             shared.stuck.push(pid);
-            self.worker = worker();
+            self.thread = None;
         }
     }
 
@@ -140,7 +138,7 @@ impl<N: Node> Table<N> {
 }
 
 pub struct Remembered<'a, N: Node> {
-    pub(super) node: &'a N,
+    pub(crate) node: &'a N,
     shared: MutexGuard<'a, Shared<N>>,
     counter: OnceCell<Option<PidCounter>>,
 }
@@ -166,12 +164,12 @@ impl<N: Node> Remembered<'_, N> {
         self.shared.processes.iter().map(|(&pid, (_, process))| (pid, process))
     }
 
-    pub(super) fn files(&self) -> &FilesInUse {
+    pub(crate) fn files(&self) -> &FilesInUse {
         &self.shared.files
     }
 
     /// A process and those above it in the step, as they were at the latest scan.
-    pub(super) fn lineage<'p>(&'p self, process: &'p Process) -> impl Iterator<Item = &'p Process> {
+    pub(crate) fn lineage<'p>(&'p self, process: &'p Process) -> impl Iterator<Item = &'p Process> {
         let parent = |child: &&'p Process| {
             let (_, parent) = self.shared.processes.get(&child.stat.parent)?;
             (parent.stat.started <= child.stat.started).then_some(parent)
@@ -180,13 +178,13 @@ impl<N: Node> Remembered<'_, N> {
     }
 
     /// Whether a process that is not remembered has surely started after this time.
-    pub(super) fn is_newer(&self, pid: u32, time: Instant) -> bool {
+    pub(crate) fn is_newer(&self, pid: u32, time: Instant) -> bool {
         let counters = self.shared.counter.zip(self.counter_now());
         counters.is_some_and(|((at, then), now)| at >= time && then.has_passed(pid, now))
     }
 
     /// Whether no process of this name is known to have ended.
-    pub(super) fn has_only_gained(&self, name: Name) -> bool {
+    pub(crate) fn has_only_gained(&self, name: Name) -> bool {
         self.shared.ended.len() < MAX_NAMES && !self.shared.ended.contains(&name)
     }
 

@@ -1,6 +1,6 @@
 //! What a step's processes add to the job's peak: who held it, and what they could have needed.
 
-use super::table::Process;
+use crate::table::Process;
 use oomreport::Held;
 use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;

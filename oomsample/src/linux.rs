@@ -1,16 +1,18 @@
 //! The real machine, as the sampler sees it.
 
-use super::cmdline::Command;
-use super::node::{
+use crate::alerts::Marks;
+use crate::cgroups::{self, Hierarchy, HostMemory, Members, meminfo_kb};
+use crate::cmdline::Command;
+use crate::node::{
     Activity, DataFile, Limits, Locking, Mapping, Node, Sizes, Stat, Stats, Transfers,
 };
-use super::peak_counter::PeakCounter;
-use super::procfs::ProcFolder;
+use crate::peak_counter::PeakCounter;
+use crate::procfs::ProcFolder;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::time::{ClockId, clock_gettime};
 use oomparse::cgroup::{self, Version, counter};
 use oomreport::Memory;
-use oomwatch::cgroups::{self, Hierarchy, HostMemory, Mark, Members, StepCgroups, meminfo_kb};
+
 use std::fs;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
@@ -19,11 +21,24 @@ const MAX_PROCESSES: u64 = 1024;
 const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage";
 const VMSTAT: &str = "/proc/vmstat";
 
+/// What a front end wants to have watched.
+pub struct Scope {
+    pub hierarchy: Hierarchy,
+    /// The cgroup whose peak counts.
+    pub job: Vec<u8>,
+    /// The limits on the way from there down to this one count too.
+    pub leaf: Vec<u8>,
+    /// The cgroup whose processes are read.
+    pub step: Vec<u8>,
+    /// The process that waits for the tasks. It is none of them.
+    pub reaper: u32,
+    pub marks: Box<dyn Marks>,
+}
+
 pub struct LinuxNode {
-    cgroups: StepCgroups,
-    stepd_pid: u32,
-    stepd: Option<ProcFolder>,
-    /// Not on v1, where a reset would spoil Slurm's figure.
+    scope: Scope,
+    reaper: Option<ProcFolder>,
+    /// Not on v1, where a reset would spoil other readers' figure.
     peak_counter: Option<Mutex<PeakCounter>>,
     /// The size of a transparent huge page, if the peak is wanted. 0 if they are off.
     huge_page_kb: Option<u64>,
@@ -41,16 +56,15 @@ fn huge_page_kb() -> u64 {
 }
 
 impl LinuxNode {
-    pub fn new(cgroups: StepCgroups, stepd_pid: u32, wants_peak: bool) -> Self {
-        let open = || PeakCounter::open(&cgroups.hierarchy.file(cgroups.job(), "memory.peak"));
-        let peak_counter = (wants_peak && cgroups.hierarchy.version == Version::V2)
+    pub fn new(scope: Scope, wants_peak: bool) -> Self {
+        let open = || PeakCounter::open(&scope.hierarchy.file(&scope.job, "memory.peak"));
+        let peak_counter = (wants_peak && scope.hierarchy.version == Version::V2)
             .then(open)
             .flatten()
             .map(Mutex::new);
         Self {
-            cgroups,
-            stepd_pid,
-            stepd: ProcFolder::open(stepd_pid),
+            reaper: ProcFolder::open(scope.reaper),
+            scope,
             peak_counter,
             huge_page_kb: wants_peak.then(huge_page_kb),
             charges_hugetlb: OnceLock::new(),
@@ -58,7 +72,7 @@ impl LinuxNode {
     }
 
     fn files(&self) -> &Hierarchy {
-        &self.cgroups.hierarchy
+        &self.scope.hierarchy
     }
 
     fn activity(&self, stats: &[u8]) -> Activity {
@@ -116,7 +130,7 @@ impl Node for LinuxNode {
     }
 
     fn limited_cgroups(&self) -> Vec<Vec<u8>> {
-        self.cgroups.limited().into_iter().map(Vec::from).collect()
+        self.files().limited(&self.scope.job, &self.scope.leaf).into_iter().map(Vec::from).collect()
     }
 
     fn usage_kb(&self, cgroup: &[u8]) -> Option<u64> {
@@ -170,7 +184,7 @@ impl Node for LinuxNode {
     fn take_peak_kb(&self) -> Option<u64> {
         match &self.peak_counter {
             Some(counter) => counter.lock().ok()?.take_kb(),
-            None => self.files().peak_kb(self.cgroups.job()).ok(),
+            None => self.files().peak_kb(&self.scope.job).ok(),
         }
     }
 
@@ -184,19 +198,11 @@ impl Node for LinuxNode {
     }
 
     fn kills(&self) -> Option<u64> {
-        self.files().kills(self.cgroups.job()).ok()
+        self.files().kills(&self.scope.job).ok()
     }
 
-    fn claim(&self, cgroup: &[u8], mark: Mark) -> bool {
-        self.files().claim(cgroup, mark)
-    }
-
-    fn has_mark(&self, cgroup: &[u8], mark: Mark) -> bool {
-        self.files().has_mark(cgroup, mark)
-    }
-
-    fn clear_mark(&self, cgroup: &[u8], mark: Mark) {
-        self.files().clear_mark(cgroup, mark);
+    fn marks(&self) -> &dyn Marks {
+        &*self.scope.marks
     }
 
     /// Each takes a descriptor, and half of those are left for the rest.
@@ -207,8 +213,8 @@ impl Node for LinuxNode {
     }
 
     fn pids(&self) -> Vec<u32> {
-        let mut pids = self.files().members(&self.cgroups.step, Members::Processes);
-        pids.retain(|&pid| pid != self.stepd_pid);
+        let mut pids = self.files().members(&self.scope.step, Members::Processes);
+        pids.retain(|&pid| pid != self.scope.reaper);
         pids
     }
 
@@ -223,7 +229,7 @@ impl Node for LinuxNode {
     fn open(&self, pid: u32) -> Option<ProcFolder> {
         let is_in_the_step = || {
             cgroups::of_process(pid)
-                .is_ok_and(|(_, path)| cgroup::is_within(&path, &self.cgroups.step))
+                .is_ok_and(|(_, path)| cgroup::is_within(&path, &self.scope.step))
         };
         ProcFolder::open(pid).filter(|_| is_in_the_step())
     }
@@ -237,7 +243,7 @@ impl Node for LinuxNode {
     }
 
     fn transfers_of_ended_tasks(&self) -> Option<Transfers> {
-        self.stepd.as_ref()?.transfers()
+        self.reaper.as_ref()?.transfers()
     }
 
     fn open_files(&self, process: &ProcFolder, least_kb: u64) -> Vec<DataFile> {

@@ -3,12 +3,12 @@
 //! Each such read holds the process's memory. If the kernel kills the process meanwhile, that memory
 //! stays charged, and it kills another. So a scan stops as soon as the job comes near a limit.
 
-use super::files::{ProcessFiles, SMALLEST_FILE_KB};
-use super::filling::{NOISE_KB, Probe};
-use super::gauge::Reading;
-use super::node::{Node, Sizes};
-use super::pid_counter::PidCounter;
-use super::table::{Process, Shared, lock};
+use crate::files::{ProcessFiles, SMALLEST_FILE_KB};
+use crate::filling::{NOISE_KB, Probe};
+use crate::gauge::Reading;
+use crate::node::{Node, Sizes};
+use crate::pid_counter::PidCounter;
+use crate::table::{Process, Shared, lock};
 use oomreport::Memory;
 use std::cmp::Reverse;
 use std::sync::{Arc, Mutex};

@@ -1,13 +1,15 @@
 //! Typed reads of the memory controller's files, on v1 and v2.
 
 use super::files::{ReadError, ancestors, read_short};
+use nix::sys::eventfd::{EfdFlags, EventFd};
 use oomparse::cgroup::{self, Version};
 use oomreport::Memory;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs::OpenOptions;
-use std::io::Write;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -122,6 +124,25 @@ impl Hierarchy {
 
     pub fn limit(&self, cgroup: &[u8]) -> Result<Limit, ReadError> {
         self.limit_in(cgroup, self.either("memory.limit_in_bytes", "memory.max"))
+    }
+
+    /// `outer`, and each cgroup on the way down to `leaf` whose limit is lower.
+    pub fn limited<'a>(&self, outer: &'a [u8], leaf: &'a [u8]) -> Vec<&'a [u8]> {
+        let limit_kb = |cgroup| self.limit(cgroup).ok().and_then(Limit::kb);
+        let outers_kb = limit_kb(outer).unwrap_or(u64::MAX);
+        let below = ancestors(leaf).take_while(|cgroup| cgroup.len() > outer.len());
+        let lower = below.filter(|cgroup| limit_kb(cgroup).is_some_and(|kb| kb < outers_kb));
+        std::iter::once(outer).chain(lower).collect()
+    }
+
+    /// For v1. It fires when this cgroup or one above it runs out, a little before the kill.
+    pub fn oom_event(&self, cgroup: &[u8]) -> io::Result<EventFd> {
+        let file = File::open(self.counter_file(cgroup))?;
+        let event = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK)?;
+        let request = format!("{} {}", event.as_raw_fd(), file.as_raw_fd());
+        let control = self.file(cgroup, "cgroup.event_control");
+        OpenOptions::new().write(true).open(control)?.write_all(request.as_bytes())?;
+        Ok(event)
     }
 
     /// Above this, v2 slows its processes down.

@@ -3,8 +3,8 @@
 //! The cgroup's statistics show only what is charged to it, and a page belongs to the job that read it first.
 //! So the processes are asked too.
 
-use super::gauge::Reading;
-use super::node::{DataFile, Transfers};
+use crate::gauge::Reading;
+use crate::node::{DataFile, Transfers};
 use std::collections::BTreeMap;
 
 /// A smaller file is not looked for.
@@ -26,11 +26,11 @@ pub struct ProcessFiles {
 
 impl Transfers {
     /// What passes through a pipe or a filter is written once and read once.
-    pub(super) fn net_read_kb(self) -> u64 {
+    pub(crate) fn net_read_kb(self) -> u64 {
         self.read_kb.saturating_sub(self.written_kb)
     }
 
-    pub(super) fn and(self, other: Self) -> Self {
+    pub(crate) fn and(self, other: Self) -> Self {
         Self {
             read_kb: self.read_kb.saturating_add(other.read_kb),
             written_kb: self.written_kb.saturating_add(other.written_kb),

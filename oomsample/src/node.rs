@@ -1,10 +1,11 @@
 //! All that the sampler asks of the machine.
 
-use super::cmdline::Command;
-use super::pid_counter::PidCounter;
+use crate::alerts::Marks;
+use crate::cgroups::HostMemory;
+use crate::cmdline::Command;
+use crate::pid_counter::PidCounter;
 use oomparse::Name;
 use oomreport::Memory;
-use oomwatch::cgroups::{HostMemory, Mark};
 use std::time::{Duration, Instant};
 
 pub trait Node: Send + Sync + 'static {
@@ -16,7 +17,7 @@ pub trait Node: Send + Sync + 'static {
     fn now(&self) -> Instant;
     /// The same on the clock of a process's start.
     fn since_boot(&self, time: Instant) -> Option<Duration>;
-    /// What the monitor has used.
+    /// What this process has used.
     fn cpu_time(&self) -> Duration;
     fn host_memory(&self) -> Option<HostMemory>;
 
@@ -37,10 +38,7 @@ pub trait Node: Send + Sync + 'static {
     fn take_peak_kb(&self) -> Option<u64>;
     fn locking(&self) -> Option<Locking>;
     fn kills(&self) -> Option<u64>;
-    /// Returns false only if another step has set it before.
-    fn claim(&self, cgroup: &[u8], mark: Mark) -> bool;
-    fn has_mark(&self, cgroup: &[u8], mark: Mark) -> bool;
-    fn clear_mark(&self, cgroup: &[u8], mark: Mark);
+    fn marks(&self) -> &dyn Marks;
 
     // These touch no process's memory either.
 

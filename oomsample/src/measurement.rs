@@ -1,7 +1,7 @@
 //! Puts the cgroup's peak and the processes' workload together.
 
-use super::peak::PeakBounds;
-use super::workload::Workload;
+use crate::peak::PeakBounds;
+use crate::workload::Workload;
 use oomreport::{Held, Measurement, Spare};
 
 /// Fewer files, or an eighth of the peak, fit into the margin of a size.

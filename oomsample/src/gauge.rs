@@ -1,7 +1,7 @@
 //! The samples of one cgroup that has a limit.
 
-use super::history::History;
-use super::node::{Activity, Locking, Node, Stats};
+use crate::history::History;
+use crate::node::{Activity, Locking, Node, Stats};
 use oomreport::Memory;
 use std::time::{Duration, Instant};
 
@@ -23,7 +23,7 @@ pub struct Gauge {
     pub reading: Option<Reading>,
     pub history: History,
     /// Only the job's peak needs the node's count of locks.
-    pub(super) counts_locks: bool,
+    pub(crate) counts_locks: bool,
     read_at: Instant,
     next_full_read: Instant,
     /// The statistics, with the usage and the count of `max` events when they were last known to be right.
@@ -88,12 +88,12 @@ impl Reading {
 }
 
 /// Processes are read only while so much of a limit is free.
-pub(super) fn margin_kb(limit_kb: u64) -> u64 {
+pub(crate) fn margin_kb(limit_kb: u64) -> u64 {
     (limit_kb / 8).clamp(8 << 10, 256 << 10)
 }
 
 impl Gauge {
-    pub(super) fn new(cgroup: Vec<u8>, now: Instant) -> Self {
+    pub(crate) fn new(cgroup: Vec<u8>, now: Instant) -> Self {
         Self {
             cgroup,
             reading: None,
@@ -110,7 +110,7 @@ impl Gauge {
 
     /// Returns whether it has changed notably. A job that stands still costs one short read.
     /// `peak_kb` is the highest usage since the last call, or more.
-    pub(super) fn read(&mut self, node: &impl Node, now: Instant, peak_kb: Option<u64>) -> bool {
+    pub(crate) fn read(&mut self, node: &impl Node, now: Instant, peak_kb: Option<u64>) -> bool {
         let Some(usage_kb) = node.usage_kb(&self.cgroup) else { return false };
         let stands_still = |last: &Reading| {
             usage_kb.abs_diff(last.usage_kb()) <= NOISE_KB
@@ -142,7 +142,7 @@ impl Gauge {
         has_changed
     }
 
-    pub(super) fn read_in_full_next_time(&mut self) {
+    pub(crate) fn read_in_full_next_time(&mut self) {
         self.next_full_read = self.read_at;
     }
 
@@ -195,7 +195,7 @@ impl Gauge {
         Some(stats)
     }
 
-    pub(super) fn may_be_at_the_mark(&self, node: &impl Node, warn_percent: Option<u8>) -> bool {
+    pub(crate) fn may_be_at_the_mark(&self, node: &impl Node, warn_percent: Option<u8>) -> bool {
         let Some((reading, percent)) = self.reading.zip(warn_percent) else { return false };
         let most_kb =
             node.usage_kb(&self.cgroup).map(|kb| kb + reading.memory.swap_kb.unwrap_or(0));
@@ -208,28 +208,28 @@ impl Gauge {
         })
     }
 
-    pub(super) fn has_changed_since_the_scan(&self) -> bool {
+    pub(crate) fn has_changed_since_the_scan(&self) -> bool {
         self.differs_from(self.held_at_the_scan)
     }
 
-    pub(super) fn note_scan(&mut self) {
+    pub(crate) fn note_scan(&mut self) {
         self.held_at_the_scan = self.reading.map(|reading| reading.most_need_kb());
     }
 
     /// The most that it may hold while a process is read.
-    pub(super) fn safe_kb(&self) -> Option<u64> {
+    pub(crate) fn safe_kb(&self) -> Option<u64> {
         let limit_kb = self.reading?.limit_kb?;
         let meanwhile_kb = self.kb_per_second.saturating_mul(READ_MS) / 1000;
         Some(limit_kb.saturating_sub(margin_kb(limit_kb).max(meanwhile_kb)))
     }
 
-    pub(super) fn is_safe_to_scan(&self) -> bool {
+    pub(crate) fn is_safe_to_scan(&self) -> bool {
         self.reading
             .is_some_and(|now| self.safe_kb().is_none_or(|kb| now.memory.most_held_kb() < kb))
     }
 
     /// How long it is likely to stay below its warning's mark, its limit, and what the node has left.
-    pub(super) fn time_to_fill(
+    pub(crate) fn time_to_fill(
         &self,
         warn_percent: Option<u8>,
         available_kb: Option<u64>,

@@ -2,42 +2,19 @@
 //!
 //! All of it reaches the machine and the clock through [`Node`], so that a simulated one can drive it.
 
-mod alerts;
-mod cmdline;
-mod evidence;
-mod files;
-mod filling;
-mod gauge;
-mod history;
-mod linux;
-mod measurement;
-mod node;
-mod pace;
-mod peak;
-mod peak_counter;
-mod pid_counter;
-mod procfs;
-mod scan;
-mod table;
-mod workload;
-
-pub use alerts::{Alert, AlertKind};
-pub use cmdline::Command;
-pub use gauge::Gauge;
-pub use linux::LinuxNode;
-pub use node::{Activity, DataFile, Limits, Locking, Mapping, Node, Sizes, Stat, Stats, Transfers};
-pub use pid_counter::PidCounter;
-pub use table::{Process, Remembered};
-pub use workload::Workload;
-
-use alerts::Alerts;
+use crate::alerts::{Alert, Alerts};
+use crate::gauge::{self, Gauge};
+use crate::node::Node;
+use crate::pace::{Outlook, Pace};
+use crate::peak::PeakBounds;
+use crate::scan::{Bound, ProcessScan};
+use crate::table::Remembered;
+use crate::table::Table;
+use crate::workload::Workload;
+use crate::{evidence, history, measurement};
 use oomreport::{JobMemory, Measurement, Victim};
-use pace::{Outlook, Pace};
-use peak::PeakBounds;
-use scan::{Bound, ProcessScan};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use table::Table;
 
 /// No process is read for so long after a kill.
 const QUIET_AFTER_A_KILL: Duration = Duration::from_secs(1);
