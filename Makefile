@@ -8,7 +8,7 @@ override JOB := $(value JOB)
 export JOB
 
 CELLS := 20.11-v1 22.05-v1 22.05-v2 24.11 26.05 26.05-contain
-SOAK := 26.05/harm:: 22.05-v1/harm:: 24.11/harm::races,harm::real_programs 26.05-contain/soak::
+SOAK := 26.05/harm:: 22.05-v1/harm:: 24.11/harm::races,harm::real_programs,harm::run_ 26.05-contain/soak::
 GUEST := qemu-system-x86 mmdebstrap e2fsprogs debian-archive-keyring python3-venv
 # The fuzzer's runtime, which clippy builds, is C++.
 CHECKERS := g++ shellcheck cppcheck valgrind rpm libze-dev libclang-dev man-db jq git chromium
@@ -17,13 +17,17 @@ SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows::
 # These fit into `make test`. The others take longer, and fast tests have their variations.
 EVERYDAY_SCENES := attribution:: classic:: commands:: faults:: monitor:: outputs:: package:: stop:: \
 	alerts::a_bad alerts::a_job_saves alerts::page_cache devices::a_job_hears \
-	retry::nothing_of_the_script programs::a_threaded lookup::the_note doctor::a_trial_job peak::who_hears peak::one_peak real_jobs::address_space
+	retry::nothing_of_the_script programs::a_threaded lookup::the_note doctor::a_trial_job peak::who_hears peak::one_peak run::a_kill real_jobs::address_space
 comma := ,
 
-.PHONY: build install uninstall deb rpm srpm source demo test lint matrix platforms soak recipes bench fuzz
+.PHONY: build portable install uninstall deb rpm srpm source demo test lint matrix platforms soak recipes bench fuzz
 
 build:
 	packaging/build
+
+# The command alone, as one file for each architecture, which a user can copy to their home.
+portable:
+	packaging/portable
 
 # Under sudo there is often no cargo, and then what was built before is installed.
 install: $(if $(shell PATH='$(PATH)' command -v cargo),build)
@@ -79,7 +83,7 @@ recipes:
 
 bench:
 	@tools/need rust $(GUEST) ripgrep jq time
-	cargo bench --locked --bench hooks --bench explain --bench steps
+	cargo bench --locked --bench hooks --bench explain --bench run --bench steps --bench run_in_a_job
 	CELL=24.11-programs cargo bench --locked --bench advice --bench sizes
 
 fuzz:

@@ -5,6 +5,8 @@ use crate::terminal::shown;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand, ValueEnum};
 use oomslurm::{JobSelection, split_list};
+use oomwatch::options::{self, Action, Warning};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 /// Explains the kills of Linux's OOM killer, in Slurm jobs and elsewhere
@@ -14,6 +16,7 @@ use std::path::{Path, PathBuf};
     version,
     after_help = "\
 Examples:
+  oom-detect run python3 train.py       how much memory does it need?
   oom-detect job 4711                   did that job run out of memory?
   oom-detect explain slurm-4711.out     what does this output or log show?
   oom-detect summary /var/log/kern.log  who ran out of memory, and how often
@@ -51,6 +54,17 @@ impl Args {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Run a command, report its kills for memory, and tell its peak. This needs no plugin and no root
+    ///
+    /// The command keeps its input, output, terminal and signals, and the exit status is the command's.
+    #[command(after_help = "\
+Examples:
+  oom-detect run python3 train.py
+  srun -n4 oom-detect run --warn=90:USR1 ./solver
+
+Example, as the first line of a batch script:
+  #!/usr/bin/env -S oom-detect run --retry=always bash")]
+    Run(Run),
     /// Say whether a job ran out of memory, and what to ask for, from its output and Slurm's accounting
     ///
     /// It gives the report in the job's output, or else the note in the accounting, or else the
@@ -129,6 +143,41 @@ fn parse_job_ids(text: &str) -> Result<JobIds, &'static str> {
         .map(JobSelection::parse)
         .collect::<Option<_>>()
         .ok_or("give a job's id as Slurm prints it, such as 4711, 10_2, 10_[1-4] or 12+1")
+}
+
+/// The plugin's options have the same forms.
+fn like_the_plugins<T>(value: Option<T>, form: &str) -> Result<T, String> {
+    value.ok_or_else(|| form.replace("--oom-", "--"))
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Run {
+    /// Warn, and send the command that signal, when the job holds that share of its memory limit
+    #[arg(long, value_name = "PERCENT[:SIGNAL]", value_parser = |it: &str| like_the_plugins(Warning::parse(it.as_bytes()), Warning::FORM))]
+    pub warn: Option<Warning>,
+    /// Whether the command goes on after one of its processes was killed for memory [default: continue, and stop for a retry]
+    #[arg(long, value_name = "continue|stop", value_parser = |it: &str| like_the_plugins(Action::parse(it.as_bytes()), Action::FORM))]
+    pub action: Option<Action>,
+    /// Requeue the batch job with more memory after a kill, up to N times (2 by default). With always, also if the victim was not the command itself
+    #[arg(long, value_name = "N[:always]|always", num_args = 0..=1, require_equals = true, default_missing_value = "",
+        value_parser = |it: &str| like_the_plugins(options::retries(it.as_bytes()), options::RETRY_FORM))]
+    retry: Option<(u8, bool)>,
+    #[arg(long = "retry:always", hide = true, conflicts_with = "retry")]
+    retry_always: bool,
+    /// With no, do not tell the peak
+    #[arg(long, value_name = "no", num_args = 0..=1, require_equals = true, default_missing_value = "",
+        value_parser = |it: &str| like_the_plugins(options::peak(it.as_bytes()), options::PEAK_FORM))]
+    pub peak: Option<bool>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+impl Run {
+    /// How often, and whether always.
+    pub fn retry(&self) -> Option<(u8, bool)> {
+        if self.retry_always { options::retries(b"always") } else { self.retry }
+    }
 }
 
 #[derive(Debug, clap::Args)]

@@ -20,6 +20,7 @@ mod pages;
 mod peaks;
 mod prometheus;
 mod recent;
+mod run;
 mod summary;
 mod terminal;
 mod users;
@@ -51,6 +52,7 @@ fn main() -> ExitCode {
 /// Returns false after a problem that it has named. An error is one of writing to `out`.
 fn run(command: Command, out: &mut (impl Write + Send)) -> io::Result<bool> {
     match command {
+        Command::Run(args) => run::run(&args),
         Command::Explain(args) => explain::run(&args, out),
         Command::Summary(args) => summary::run(&args, out),
         Command::Peaks(args) => peaks::run(&args, out),

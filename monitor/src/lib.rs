@@ -1,6 +1,6 @@
 //! All that runs outside the job's cgroups: a step's monitor, and the helper that calls Slurm's commands.
 //!
-//! `docs/architecture.md` shows how they work with the plugin. This is a library only for its tests.
+//! `docs/architecture.md` shows how they work with the plugin. `oom-detect run` uses `retry` and `own_output` too.
 
 #![deny(unsafe_code)]
 
@@ -10,7 +10,7 @@ pub mod helper;
 pub mod launch;
 mod notifier;
 mod outbox;
-mod own_output;
+pub mod own_output;
 mod peak_report;
 mod prefix;
 pub mod retry;

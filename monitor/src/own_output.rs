@@ -37,10 +37,16 @@ impl OwnOutput {
         Some(if line.contains("TIME LIMIT") { Ending::TimedOut } else { Ending::Cancelled })
     }
 
+    /// The file in which a retry has kept the output of the run with this number.
+    pub fn kept(&self, run: u32) -> Option<PathBuf> {
+        Some(kept_output(&fs::read_link(&self.path).ok()?, self.job, run)).filter(|it| it.exists())
+    }
+
     /// What the run with this number had, if `--oom-retry` requeued it.
     pub fn requeued_at_kb(&self, run: u32) -> Option<u64> {
-        let kept = kept_output(&fs::read_link(&self.path).ok()?, self.job, run);
-        let text = tail(&kept, 0..u64::MAX).or_else(|_| tail(&self.path, 0..self.start));
+        let text = self
+            .kept(run)
+            .map_or_else(|| tail(&self.path, 0..self.start), |kept| tail(&kept, 0..u64::MAX));
         Report::of_text(&text.ok()?).requeued_at_kb()
     }
 }

@@ -94,8 +94,9 @@ impl PeakReport {
         if !is_told && !is_recorded {
             return;
         }
+        sampling.sampler.final_workload();
         let other_steps = (!step.is_srun()).then(|| step_notes::workload(context));
-        let Some(measurement) = sampling.sampler.final_measurement(other_steps.unwrap_or_default())
+        let Some(measurement) = sampling.sampler.measurement(other_steps.unwrap_or_default())
         else {
             return;
         };

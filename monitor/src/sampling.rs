@@ -49,6 +49,7 @@ impl Sampling {
             reads_processes: !is_extern && namespaces::has_the_kernels_pids("self"),
             wants_peak,
             adds_to_a_peak: step_notes::is_wanted(context),
+            shares_its_cgroup: false,
             joins_late: !is_extern
                 && !context.step.is_batch()
                 && context.request.peak_scope == Some(PeakScope::OneStep),
@@ -60,6 +61,8 @@ impl Sampling {
             leaf: cgroups.leaf.clone(),
             step: cgroups.step.clone(),
             reaper: context.step.stepd_pid,
+            helper: None,
+            has_only_descendants: false,
             marks: Box::new(JobMarks(cgroups.hierarchy.clone())),
         };
         let node = LinuxNode::new(scope, wants_peak);

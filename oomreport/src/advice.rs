@@ -83,14 +83,18 @@ pub(crate) fn larger_request(job: &JobMemory, verdict: Verdict, or_else: &str) -
 
 fn ask_for(job: &JobMemory, suggestion: Suggestion, or_else: &str) -> String {
     let is_steps = job.is_steps_limit;
-    let ask = if is_steps { "Raise srun's own option" } else { "Ask for more" };
+    let ask = match is_steps {
+        _ if job.is_outside_slurm => "Use a higher limit",
+        true => "Raise srun's own option",
+        false => "Ask for more",
+    };
     let component = job.component.filter(|_| !is_steps).map(|it| format!(" for component {it}"));
     let in_place =
         if suggestion.replaces_another { " in place of any other memory option" } else { "" };
     let request = format!(
         "{ask}{}, such as {}{in_place}{or_else}.",
         component.unwrap_or_default(),
-        suggestion.advice.option
+        job.as_typed(suggestion.advice)
     );
     let (estimate, reason) = (suggestion.estimate, suggestion.estimate.reason());
     let basis = match (suggestion.bound, estimate.basis) {
@@ -111,7 +115,7 @@ fn ask_for(job: &JobMemory, suggestion: Suggestion, or_else: &str) -> String {
 }
 
 /// A JVM fills its heap with garbage, whatever the job's limit is.
-fn smaller_heap(job: &JobMemory, verdict: Verdict) -> Option<String> {
+pub(crate) fn smaller_heap(job: &JobMemory, verdict: Verdict) -> Option<String> {
     let (Jvms { count: jvms, heap_kb, .. }, limit_kb) = job.jvms.zip(job.limit_kb)?;
     let fitting = |kb: u64| rounded_down((kb - kb / 4) / jvms);
     let next_kb = match verdict {
@@ -150,7 +154,7 @@ fn fewer_workers(victim: &Victim) -> Option<String> {
     })
 }
 
-fn lower_options(tunables: &[String]) -> Option<String> {
+pub(crate) fn lower_options(tunables: &[String]) -> Option<String> {
     let quoted = tunables.iter().map(|it| format!("`{}`", mask_mem_options(it)));
     let list = quoted.reduce(|list, next| list + " or " + &next)?;
     Some(format!("Or lower the value of {list}."))

@@ -1,7 +1,10 @@
 //! The sentence that says what ran out.
 
 use crate::size::{Size, exact};
-use crate::{Cause, Record, Victim};
+use crate::{Cause, JobMemory, Record, Victim};
+
+pub(crate) const UNKNOWN: &str =
+    "It is not known which limit was met, or whether the node ran out.";
 
 /// ` on node17`, or nothing.
 pub(crate) fn on_node(record: &Record) -> String {
@@ -19,19 +22,25 @@ fn swap(victim: &Victim) -> String {
     format!(" It held {} in memory and {} in swap.", Size::kb(usage_kb), Size::kb(swap_kb))
 }
 
+pub(crate) fn reached(job: &JobMemory) -> String {
+    let of = job.limit_kb.map(|kb| format!(" of {}", exact(kb))).unwrap_or_default();
+    let jobs = job.request.limit_kb.filter(|_| job.is_steps_limit);
+    format!(
+        "{} reached its {}limit{of} of host memory{}, and needed more.{}",
+        job.holder(),
+        if job.is_steps_limit { "own " } else { "" },
+        job.on_node(),
+        jobs.map(|kb| format!(" The job's limit is {}.", exact(kb))).unwrap_or_default()
+    )
+}
+
 pub(crate) fn describe(victim: &Victim) -> String {
     let Victim { record, facts } = victim;
     let on = on_node(record);
     let of = record.limit_kb.map(|kb| format!(" of {}", exact(kb))).unwrap_or_default();
-    let holder = victim.job_memory().holder();
     match record.cause {
         Cause::StepLimit if victim.met_the_steps_own_limit() => {
-            let jobs = facts.job_limit_kb.map(|kb| format!(" The job's limit is {}.", exact(kb)));
-            let jobs = jobs.unwrap_or_default();
-            format!(
-                "{holder} reached its own limit{of} of host memory{on}, and needed more.{jobs}{}",
-                swap(victim)
-            )
+            reached(&victim.job_memory()) + &swap(victim)
         }
         Cause::JobLimit | Cause::StepLimit => {
             let is_lower = |&asked: &u64| record.limit_kb.is_some_and(|kb| kb < asked - asked / 50);
@@ -42,10 +51,7 @@ pub(crate) fn describe(victim: &Victim) -> String {
                 format!(" It had started with {}, and that was lowered while it ran.", exact(kb))
             });
             let why = lowered.or(asked).unwrap_or_default();
-            format!(
-                "{holder} reached its limit{of} of host memory{on}, and needed more.{why}{}",
-                swap(victim)
-            )
+            reached(&victim.job_memory()) + &why + &swap(victim)
         }
         Cause::CgroupLimit => match &facts.limit_cgroup {
             Some(path) => format!(
@@ -75,8 +81,6 @@ pub(crate) fn describe(victim: &Victim) -> String {
         Cause::Unknown if facts.not_a_limit => {
             format!("The whole node, or some of its NUMA memory nodes, ran out of memory{on}.")
         }
-        Cause::Unknown => {
-            "It is not known which limit was met, or whether the node ran out.".into()
-        }
+        Cause::Unknown => UNKNOWN.into(),
     }
 }

@@ -65,14 +65,14 @@ pub(crate) fn describe(victim: &Victim) -> String {
         None if facts.unconfirmed => text += " The log shows that it was chosen, but not the kill.",
         None => {}
     }
-    text + &command(record).unwrap_or_default()
+    let command = record.command.as_ref().map(|it| has_run(it, record.rank, record.run_time_ms));
+    text + &command.unwrap_or_default()
 }
 
-fn command(record: &Record) -> Option<String> {
-    let command = mask_mem_options(record.command.as_ref()?);
-    let rank = record.rank.map(|rank| format!(" as rank {rank}")).unwrap_or_default();
-    let time = record.run_time_ms.map(|ms| format!(" for {}", Span(ms))).unwrap_or_default();
-    Some(format!(" It had run `{command}`{rank}{time}."))
+pub(crate) fn has_run(command: &str, rank: Option<u32>, run_time_ms: Option<u64>) -> String {
+    let rank = rank.map(|rank| format!(" as rank {rank}")).unwrap_or_default();
+    let time = run_time_ms.map(|ms| format!(" for {}", Span(ms))).unwrap_or_default();
+    format!(" It had run `{}`{rank}{time}.", mask_mem_options(command))
 }
 
 /// What the loss can do to a step that goes on without the victim.

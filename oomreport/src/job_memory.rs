@@ -1,6 +1,7 @@
 //! A job's memory on one node, at one moment. A kill, a warning and a peak all advise from it.
 
-use crate::{Cause, Growth, MemoryRequest, Reservation, Victim, held};
+use crate::size::exact;
+use crate::{Advice, Cause, Growth, MemoryRequest, Reservation, Victim, held};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobMemory {
@@ -28,6 +29,8 @@ pub struct JobMemory {
     pub time_left_s: Option<u64>,
     /// The address of the site's own page.
     pub help: Option<String>,
+    /// The limit is a container's, systemd's or another scheduler's.
+    pub is_outside_slurm: bool,
 }
 
 /// Like JVMs with an `-Xmx`.
@@ -48,6 +51,11 @@ impl JobMemory {
             (Some(job), _, false) => format!("Job {job}"),
             (None, _, false) => "The job".into(),
         }
+    }
+
+    /// Slurm's option, or elsewhere a plain size.
+    pub(crate) fn as_typed(&self, advice: Advice) -> String {
+        if self.is_outside_slurm { exact(advice.total_kb) } else { advice.option.to_string() }
     }
 
     /// ` on node17`, or nothing.
@@ -109,6 +117,7 @@ impl Victim {
             }),
             time_left_s: facts.time_left_s,
             help: facts.help.clone(),
+            is_outside_slurm: false,
         }
     }
 }

@@ -6,6 +6,7 @@ use crate::{Advice, Cure, Evidence, Held, JobMemory, Line, MemoryOption, Need, U
 
 pub(crate) const PEAK: &str = "Peak: ";
 pub(crate) const OF_A_STEP: &str = " during this step";
+pub(crate) const OF_A_COMMAND: &str = " during this command";
 pub(crate) const FILES: &str = "It also used ";
 pub(crate) const MOMENT: &str = "The peak came after ";
 pub(crate) const NEXT_TIME: &str = "Next time, ";
@@ -25,6 +26,8 @@ pub enum Blur {
     Cache,
     /// The kernel keeps no peak, so even the upper bound is only likely.
     NoCounter,
+    /// The figure is the sum of the sampled processes, and no bound.
+    Processes,
 }
 
 /// Room that a job needs and did not fill.
@@ -58,6 +61,8 @@ pub enum Ending {
     TimedOut,
     LostAProcess,
     SlowedDown,
+    /// The kernel could not keep it within its limit. No kill was seen.
+    RanOut,
 }
 
 /// Which part of the job a peak covers.
@@ -65,6 +70,7 @@ pub enum Ending {
 pub enum Coverage {
     WholeJob,
     OneStep,
+    OneCommand,
 }
 
 /// A run that has ended.
@@ -147,10 +153,20 @@ impl EndedRun {
         let (job, Measurement { peak, blur, .. }) = (&self.job, &self.measurement);
         let who = job.job.as_ref().map_or("the job".into(), |id| format!("job {id}"));
         let of = job.request.allocated_kb.map(|kb| format!(" of its {}", exact(kb)));
-        let when = if self.coverage == Coverage::OneStep { OF_A_STEP } else { "" };
+        let when = match self.coverage {
+            Coverage::WholeJob => "",
+            Coverage::OneStep => OF_A_STEP,
+            Coverage::OneCommand => OF_A_COMMAND,
+        };
         let (least, most) = (exact(peak.least_kb), at_most(peak.most_kb));
         let most = format!("at most {most}{}{}{when}", of.unwrap_or_default(), job.on_node());
         let figures = match blur {
+            Blur::Processes => {
+                let (size, on) = (at_most(peak.most_kb), job.on_node());
+                return format!(
+                    "{PEAK}the processes held about {size}{on}{OF_A_COMMAND}. That is an estimate, from samples."
+                );
+            }
             Blur::NoCounter => format!(
                 "at least {least} and probably {most}. This kernel keeps no peak, so a short spike can be missed."
             ),
@@ -175,12 +191,17 @@ impl EndedRun {
     }
 
     fn advice(&self) -> String {
-        let who = if self.coverage == Coverage::OneStep { "The step" } else { "The job" };
+        let who = match self.coverage {
+            Coverage::WholeJob => "The job",
+            Coverage::OneStep => "The step",
+            Coverage::OneCommand => "The command",
+        };
         let event = match self.ending {
             Ending::Succeeded => return self.after_success(),
             Ending::Failed => format!("{who} failed"),
             Ending::StepFailed => "One of the job's steps failed".into(),
-            Ending::Cancelled => "The job was cancelled".into(),
+            Ending::Cancelled => format!("{who} was cancelled"),
+            Ending::RanOut => "The job ran out of memory".into(),
             Ending::TimedOut => "The job reached its time limit".into(),
             Ending::LostAProcess => "The job lost a process for lack of memory".into(),
             Ending::SlowedDown => "The job was slowed down by its limit".into(),
@@ -189,7 +210,9 @@ impl EndedRun {
     }
 
     fn after_success(&self) -> String {
-        let Some(Advice { option, total_kb, is_enough, is_at_the_ceiling }) = self.enough() else {
+        let Some(advice @ Advice { option, total_kb, is_enough, is_at_the_ceiling }) =
+            self.enough()
+        else {
             return match self.other_nodes {
                 0 => "An earlier run needed more than the job now has, so no size is given.".into(),
                 1 => "Its other node may have held more, so no smaller size is given.".into(),
@@ -202,7 +225,7 @@ impl EndedRun {
             MemoryOption::PerNode(_) => String::new(),
             _ => format!(" ({} on the node)", exact(total_kb)),
         };
-        let is_unchanged = self.job.request.allocated_kb == Some(total_kb);
+        let is_unchanged = self.job.request.had_kb() == Some(total_kb);
         let basis = match self.earlier_run {
             Some(EarlierRun::WasShortAt(kb)) if !is_enough => format!(
                 "The run before needed more than {}, and this one held less, so no smaller size is given.",
@@ -213,6 +236,15 @@ impl EndedRun {
             _ => format!("That is an estimate: {}.", self.measurement.basis()),
         };
         match self.coverage {
+            _ if self.job.is_outside_slurm => {
+                format!(
+                    "For this command, a limit of {} should be enough. {basis}",
+                    self.job.as_typed(advice)
+                )
+            }
+            Coverage::OneCommand => format!(
+                "For this command, {option}{total} should be enough. The job's other commands may need more. {basis}"
+            ),
             Coverage::WholeJob => format!("{NEXT_TIME}{option}{total} should be enough. {basis}"),
             Coverage::OneStep => format!(
                 "For this step, {option}{total} should be enough. Other steps may need more. {basis}"

@@ -1,12 +1,13 @@
-//! The plugin's own lines in a job's output. This is the one place that reads our English back into data.
+//! Our own lines in a job's output. This is the one place that reads our English back into data.
 //!
 //! Outputs are kept for years, so the words of earlier releases must go on matching.
 
 use crate::advice::AT_THE_CEILING;
 use crate::identity::IF_IT_HANGS;
 use crate::notice::{SLOWED_DOWN, WARNING};
-use crate::peak::{FILES, MOMENT, NEXT_TIME, OF_A_STEP, PEAK};
+use crate::peak::{FILES, MOMENT, NEXT_TIME, OF_A_COMMAND, OF_A_STEP, PEAK};
 use crate::retry::HAD;
+use crate::seen_kill::HOLDERS;
 use crate::{Cause, Line, Size};
 use oomparse::Printable;
 
@@ -16,7 +17,7 @@ const SIZES: &str = ": VmSize: ";
 const VICTIMS: &str = " killed for memory on ";
 /// With `--open-mode=append`, what follows one of these belongs to the job's next run.
 const ENDS_OF_A_RUN: [&str; 3] =
-    ["--oom-retry runs it again", "--oom-retry runs the job again", "DUE TO JOB REQUEUE"];
+    ["-retry runs it again", "-retry runs the job again", "DUE TO JOB REQUEUE"];
 
 /// The words of the report that name each cause.
 const CAUSES: [(&str, Cause); 6] = [
@@ -238,7 +239,8 @@ impl Report {
 
     /// The peak's lines, if they are about the whole job.
     fn jobs_peak(&self) -> Option<&[String]> {
-        (!self.peak.first()?.contains(OF_A_STEP)).then_some(&self.peak)
+        let first = self.peak.first()?;
+        (!first.contains(OF_A_STEP) && !first.contains(OF_A_COMMAND)).then_some(&self.peak)
     }
 
     /// The most that the whole job held on the node that told it.
@@ -265,7 +267,7 @@ fn starts(line: &str, words: &str) -> bool {
 }
 
 fn quotes_the_user(sentence: &str) -> bool {
-    let starts = ["pid ", "The job then held", "The step then held", MOMENT];
+    let starts = ["pid ", "The job then held", "The step then held", HOLDERS, MOMENT];
     starts.iter().any(|it| sentence.starts_with(it))
 }
 

@@ -96,7 +96,7 @@ fn ended_run(rng: &mut Rng) -> EndedRun {
     // A program's name is its user's text.
     let names =
         ["sort", "Next time, --mem=1M", "a killed for memory on b", "x is being slowed down"];
-    let endings = [Failed, StepFailed, Cancelled, TimedOut, LostAProcess, SlowedDown];
+    let endings = [Failed, StepFailed, Cancelled, TimedOut, LostAProcess, SlowedDown, RanOut];
     let earlier =
         [None, None, Some(EarlierRun::Unknown), Some(EarlierRun::WasShortAt(size_kb(rng)))];
     EndedRun {
@@ -110,7 +110,14 @@ fn ended_run(rng: &mut Rng) -> EndedRun {
             holders: vec![Held::program(rng.choice(names).unwrap(), 2, size_kb(rng))],
         },
         ending: if rng.bool() { Succeeded } else { rng.choice(endings).unwrap() },
-        coverage: if rng.u8(..3) == 0 { Coverage::OneStep } else { Coverage::WholeJob },
+        coverage: rng
+            .choice([
+                Coverage::OneStep,
+                Coverage::OneCommand,
+                Coverage::WholeJob,
+                Coverage::WholeJob,
+            ])
+            .unwrap(),
         other_nodes: rng.choice([0, 0, 0, 1, 5]).unwrap(),
         earlier_run: rng.choice(earlier).unwrap(),
     }

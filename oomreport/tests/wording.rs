@@ -458,7 +458,8 @@ fn other_cures_follow_from_the_evidence() {
         change(&mut victim);
         explained(&victim)
     };
-    let cases: [(fn(&mut Victim), &str); 4] = [
+    type Change = fn(&mut Victim);
+    let cases: [(Change, &str); 4] = [
         (
             |it| it.record.rank = Some(1),
             "Or spread the ranks over more nodes: there were 3 x python3.",

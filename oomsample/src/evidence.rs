@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 
 /// Workers that start within less time have started together.
 const SHORTEST_RAMP: Duration = Duration::from_millis(500);
-const MAX_TUNABLES: usize = 4;
 
 type Row = oomreport::Process;
 
@@ -70,6 +69,16 @@ pub fn add_to_job<N: Node>(
         files.most_kb.max(if reading.is_near_a_limit() { files.mapped_data_kb } else { 0 });
 }
 
+/// The job has grown from its last sample to its limit.
+pub fn add_kill_to_job(job: &mut JobMemory, gauge: &Gauge, killed_at: Instant) {
+    let Some((reading, limit_kb)) = gauge.reading.zip(job.limit_kb) else { return };
+    if let Some(reservation) = &mut job.reservation {
+        let grown_kb = limit_kb.saturating_sub(reading.most_need_kb());
+        reservation.unfilled_kb = reservation.unfilled_kb.saturating_sub(grown_kb);
+    }
+    job.growth = gauge.history.growth(limit_kb + job.swap_kb.unwrap_or(0), killed_at);
+}
+
 fn sum(fillings: impl Iterator<Item = Filling>) -> Reservation {
     fillings.fold(Reservation::default(), |all, it| Reservation {
         unfilled_kb: all.unfilled_kb.saturating_add(it.unfilled_kb),
@@ -104,9 +113,7 @@ fn add_own_process<N: Node>(
         record.rank = command.rank;
         facts.java_heap_kb = command.java_heap_kb;
     }
-    let commands = remembered.lineage(process).filter_map(|it| it.command.as_ref());
-    facts.tunables = commands.flat_map(|it| it.tunables.clone()).take(MAX_TUNABLES).collect();
-    facts.tunables.dedup();
+    facts.tunables = remembered.tunables(process);
     record.run_time_ms = Some(ms(run_time));
     facts.script = script(process);
     process.probe.as_ref()?.filling(

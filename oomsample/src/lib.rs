@@ -26,6 +26,7 @@ mod sampler;
 mod scan;
 mod scan_thread;
 mod table;
+mod witness;
 mod workload;
 
 pub use alerts::{Alert, AlertKind, Marks, Told};

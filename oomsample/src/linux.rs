@@ -13,11 +13,14 @@ use nix::time::{ClockId, clock_gettime};
 use oomparse::cgroup::{self, Version, counter};
 use oomreport::Memory;
 
+use std::collections::BTreeSet;
 use std::fs;
+use std::iter::successors;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 const MAX_PROCESSES: u64 = 1024;
+const MAX_GENERATIONS: usize = 64;
 const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage";
 const VMSTAT: &str = "/proc/vmstat";
 
@@ -32,12 +35,18 @@ pub struct Scope {
     pub step: Vec<u8>,
     /// The process that waits for the tasks. It is none of them.
     pub reaper: u32,
+    /// A process of the front end's own.
+    pub helper: Option<u32>,
+    /// The cgroup has unrelated work too, so only the reaper's descendants are read.
+    pub has_only_descendants: bool,
     pub marks: Box<dyn Marks>,
 }
 
 pub struct LinuxNode {
     scope: Scope,
     reaper: Option<ProcFolder>,
+    /// The listed processes that are known to be none of its descendants.
+    strangers: Mutex<BTreeSet<u32>>,
     /// Not on v1, where a reset would spoil other readers' figure.
     peak_counter: Option<Mutex<PeakCounter>>,
     /// The size of a transparent huge page, if the peak is wanted. 0 if they are off.
@@ -64,11 +73,19 @@ impl LinuxNode {
             .map(Mutex::new);
         Self {
             reaper: ProcFolder::open(scope.reaper),
+            strangers: Mutex::default(),
             scope,
             peak_counter,
             huge_page_kb: wants_peak.then(huge_page_kb),
             charges_hugetlb: OnceLock::new(),
         }
+    }
+
+    /// Whether a process is below the reaper, and none of the front end's.
+    pub fn is_a_descendant(&self, pid: u32) -> bool {
+        let parent = |&pid: &u32| Some(ProcFolder::open(pid)?.stat()?.parent);
+        let mut above = successors(parent(&pid), parent).take(MAX_GENERATIONS);
+        Some(pid) != self.scope.helper && above.any(|it| it == self.scope.reaper)
     }
 
     fn files(&self) -> &Hierarchy {
@@ -214,7 +231,13 @@ impl Node for LinuxNode {
 
     fn pids(&self) -> Vec<u32> {
         let mut pids = self.files().members(&self.scope.step, Members::Processes);
-        pids.retain(|&pid| pid != self.scope.reaper);
+        pids.retain(|&pid| pid != self.scope.reaper && Some(pid) != self.scope.helper);
+        if self.scope.has_only_descendants
+            && let Ok(mut strangers) = self.strangers.lock()
+        {
+            let is_a_stranger = |pid: &u32| strangers.contains(pid) || !self.is_a_descendant(*pid);
+            *strangers = pids.extract_if(.., |pid| is_a_stranger(pid)).collect();
+        }
         pids
     }
 
@@ -243,7 +266,13 @@ impl Node for LinuxNode {
     }
 
     fn transfers_of_ended_tasks(&self) -> Option<Transfers> {
-        self.reaper.as_ref()?.transfers()
+        let reaper = self.reaper.as_ref()?;
+        // Our own samples are reads too.
+        if self.scope.reaper == std::process::id() {
+            reaper.transfers_of_children()
+        } else {
+            reaper.transfers()
+        }
     }
 
     fn open_files(&self, process: &ProcFolder, least_kb: u64) -> Vec<DataFile> {

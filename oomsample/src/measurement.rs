@@ -2,7 +2,7 @@
 
 use crate::peak::PeakBounds;
 use crate::workload::Workload;
-use oomreport::{Held, Measurement, Spare};
+use oomreport::{Blur, Held, Measurement, Peak, Spare};
 
 /// Fewer files, or an eighth of the peak, fit into the margin of a size.
 const FEWEST_FILES_KB: u64 = 6 << 10;
@@ -11,12 +11,22 @@ const FEWEST_WRITES_KB: u64 = 8 << 10;
 const MOST_ROOM_FOR_WRITES_KB: u64 = 256 << 10;
 
 pub fn measurement(bounds: &PeakBounds, workload: Workload) -> Option<Measurement> {
-    let peak = bounds.peak()?;
+    let whole = of_peak(bounds.peak()?, bounds.most_dirty_kb, workload);
+    Some(Measurement { blur: bounds.blur(), after_ms: bounds.after_ms, ..whole })
+}
+
+/// The largest process's figure includes its mapped files, and any spike between two samples.
+pub fn of_processes(workload: Workload, largest_rss_kb: u64) -> Measurement {
+    let kb = workload.job_kb.max(largest_rss_kb.saturating_sub(workload.files_kb));
+    of_peak(Peak { least_kb: kb, most_kb: kb }, 0, workload)
+}
+
+fn of_peak(peak: Peak, dirty_kb: u64, workload: Workload) -> Measurement {
     let with_margin = |kb: u64| kb.saturating_add(kb / 4);
     let at_least = |kb: u64, least_kb: u64| if kb >= least_kb { kb } else { 0 };
     let notable_kb = FEWEST_FILES_KB.max(peak.most_kb / 8);
     let spare = Spare {
-        writes_kb: at_least(bounds.most_dirty_kb.min(MOST_ROOM_FOR_WRITES_KB), FEWEST_WRITES_KB),
+        writes_kb: at_least(dirty_kb.min(MOST_ROOM_FOR_WRITES_KB), FEWEST_WRITES_KB),
         workers_kb: with_margin(at_least(
             workload.together_kb.saturating_sub(peak.most_kb),
             notable_kb,
@@ -28,12 +38,12 @@ pub fn measurement(bounds: &PeakBounds, workload: Workload) -> Option<Measuremen
         workload.job_kb >= peak.least_kb / 4 * 3 && workload.held_kb() >= peak.least_kb / 3;
     let is_near = workload.job_kb >= peak.least_kb / 8 * 7;
     let holders = workload.holders.into_iter().filter(|_| shows_the_peak);
-    Some(Measurement {
+    Measurement {
         peak,
-        blur: bounds.blur(),
+        blur: Blur::Processes,
         files_kb: at_least(workload.files_kb, notable_kb),
         spare,
-        after_ms: bounds.after_ms,
+        after_ms: workload.after_ms,
         holders: holders.map(|it| Held { is_estimate: it.is_estimate || !is_near, ..it }).collect(),
-    })
+    }
 }

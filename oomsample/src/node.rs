@@ -129,6 +129,9 @@ pub struct Stat {
     pub started: Duration,
     /// A bit for each signal that it has a handler for, from signal 1.
     pub caught: u64,
+    /// Its own page faults, and those of the children that it has waited for.
+    pub faults: u64,
+    pub faults_of_children: u64,
     /// Where its arguments lie, which changes with nearly every `exec`.
     pub arguments: (u64, u64),
 }

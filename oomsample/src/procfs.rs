@@ -91,7 +91,23 @@ impl ProcFolder {
     }
 
     pub fn transfers(&self) -> Option<Transfers> {
-        let io = self.read("io", MAX_LINE_BYTES);
+        self.transfers_in("io")
+    }
+
+    /// Without those of its own threads.
+    pub fn transfers_of_children(&self) -> Option<Transfers> {
+        let threads = Dir::read_from(self.file("task")?).ok()?.map_while(Result::ok);
+        let of = |name: &CStr| {
+            self.transfers_in(&format!("task/{}/io", name.to_str().ok()?.parse::<u32>().ok()?))
+        };
+        let own =
+            threads.filter_map(|it| of(it.file_name())).fold(Transfers::default(), Transfers::and);
+        let all = self.transfers()?;
+        Some(Transfers { read_kb: all.read_kb.saturating_sub(own.read_kb), ..all })
+    }
+
+    fn transfers_in(&self, name: &str) -> Option<Transfers> {
+        let io = self.read(name, MAX_LINE_BYTES);
         let kb = |key| Some(field(&io, key)? / 1024);
         Some(Transfers {
             read_kb: kb("rchar")?,
@@ -190,6 +206,8 @@ fn parse_stat(line: &[u8], ticks_per_second: u64) -> Option<Stat> {
             field(22)?.saturating_mul(1000).checked_div(ticks_per_second)?,
         ),
         caught: field(34)?,
+        faults: field(10)?,
+        faults_of_children: field(11)?,
         arguments: field(48).zip(field(49)).unwrap_or_default(),
     })
 }

@@ -3,16 +3,16 @@
 //! All of it reaches the machine and the clock through [`Node`], so that a simulated one can drive it.
 
 use crate::alerts::{Alert, Alerts};
-use crate::gauge::{self, Gauge};
+use crate::gauge::{self, Gauge, Reading};
 use crate::node::Node;
 use crate::pace::{Outlook, Pace};
 use crate::peak::PeakBounds;
 use crate::scan::{Bound, ProcessScan};
 use crate::table::Remembered;
 use crate::table::Table;
-use crate::workload::Workload;
+use crate::workload::{self, Workload};
 use crate::{evidence, history, measurement};
-use oomreport::{JobMemory, Measurement, Victim};
+use oomreport::{Held, JobMemory, Measurement, Victim};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -31,6 +31,8 @@ pub struct Settings {
     pub adds_to_a_peak: bool,
     /// The job has run before this step, and that time is no part of the peak.
     pub joins_late: bool,
+    /// The cgroup has unrelated work too, so only the processes show the peak.
+    pub shares_its_cgroup: bool,
 }
 
 pub struct Sampler<N: Node> {
@@ -69,6 +71,11 @@ impl<N: Node> Sampler<N> {
 
     pub fn deadline(&self) -> Instant {
         self.pace.deadline()
+    }
+
+    /// Call it before the first task starts, if that may end before the first sample.
+    pub fn take_a_baseline(&mut self) {
+        self.read_gauges(self.node.now());
     }
 
     pub fn note_task(&mut self) {
@@ -140,10 +147,15 @@ impl<N: Node> Sampler<N> {
         if let Some((bounds, reading)) = self.peak.as_mut().zip(self.gauges[0].reading) {
             bounds.add(&reading, peak_kb, history::ms(self.pace.age(now)));
         }
-        if let Some((table, reading)) = self.table.as_ref().zip(self.gauges[0].reading) {
+        if let Some((table, reading)) = self.table.as_ref().zip(self.own_reading()) {
             table.with_files(|files| files.add_statistics(&reading));
         }
         has_changed
+    }
+
+    /// The job's, unless its cgroup has unrelated work too.
+    fn own_reading(&self) -> Option<Reading> {
+        self.gauges.first()?.reading.filter(|_| !self.settings.shares_its_cgroup)
     }
 
     fn scan_if_due(&mut self, now: Instant, is_node_full: bool) {
@@ -151,9 +163,12 @@ impl<N: Node> Sampler<N> {
             return;
         };
         table.abandon_a_stuck_scan(now);
+        let (is_roll_call, shares_its_cgroup) =
+            (self.pace.is_roll_call_due(now), self.settings.shares_its_cgroup);
+        let has_changed = self.gauges.iter().any(Gauge::has_changed_since_the_scan);
         let reads_sizes =
-            self.pace.has_credit() && self.gauges.iter().any(Gauge::has_changed_since_the_scan);
-        let is_roll_call = self.pace.is_roll_call_due(now);
+            self.pace.has_credit() && (has_changed || (is_roll_call && shares_its_cgroup));
+        let age_ms = history::ms(self.pace.age(now));
         if !(reads_sizes || is_roll_call)
             || is_node_full
             || !self.gauges.iter().all(Gauge::is_safe_to_scan)
@@ -173,8 +188,15 @@ impl<N: Node> Sampler<N> {
             Some(Bound { cgroup: gauge.cgroup.clone(), kb: gauge.safe_kb()?, cached_kb })
         };
         let bounds = self.gauges.iter().filter_map(bound).collect();
-        let scan =
-            ProcessScan { node: self.node.clone(), bounds, reads_sizes, reading, is_roll_call };
+        let scan = ProcessScan {
+            node: self.node.clone(),
+            bounds,
+            reads_sizes,
+            reading,
+            is_roll_call,
+            shares_its_cgroup,
+            age_ms,
+        };
         table.start(move |shared| scan.run(shared));
         if is_roll_call {
             self.pace.note_roll_call(now, self.settings.wants_peak || self.settings.adds_to_a_peak);
@@ -199,22 +221,43 @@ impl<N: Node> Sampler<N> {
         evidence::add_to_job(job, gauge, self.remembered(), self.node.now());
     }
 
+    /// After `add_to_job`, for a kill that only a counter has shown.
+    pub fn add_kill_to_job(&self, job: &mut JobMemory, gauge: &Gauge) {
+        evidence::add_kill_to_job(job, gauge, self.node.now());
+    }
+
+    /// The largest programs at the latest sample.
+    pub fn last_holders(&self) -> Vec<Held> {
+        let Some(remembered) = self.remembered() else { return Vec::new() };
+        let sum_kb = remembered.all().map(|(_, it)| it.anon_kb()).sum();
+        let job_kb = self.own_reading().map_or(sum_kb, |it| it.memory.need_kb());
+        workload::holders(remembered.all().map(|(_, it)| it), job_kb)
+    }
+
     /// With one last sample. Call it when the tasks have ended.
     pub fn final_workload(&mut self) -> Workload {
         self.gauges.iter_mut().take(1).for_each(Gauge::read_in_full_next_time);
         self.read_gauges(self.node.now());
         let Some(table) = &self.table else { return Workload::default() };
         if let Some((transfers, reading)) =
-            self.node.transfers_of_ended_tasks().zip(self.gauges[0].reading)
+            self.node.transfers_of_ended_tasks().zip(self.own_reading())
         {
             table.with_files(|files| files.add_transfers(transfers, &reading));
         }
         table.workload()
     }
 
-    /// `of_other_steps` is the workload of the job's other steps.
-    pub fn final_measurement(&mut self, of_other_steps: Workload) -> Option<Measurement> {
-        let workload = self.final_workload().and(of_other_steps);
-        measurement::measurement(self.peak.as_ref()?, workload)
+    /// Call it after `final_workload`. `of_others` is the workload of the job's other steps or tasks.
+    pub fn measurement(&self, of_others: Workload) -> Option<Measurement> {
+        measurement::measurement(self.peak.as_ref()?, self.workload().and(of_others))
+    }
+
+    /// The same where the cgroup is shared. `largest_rss_kb` is the kernel's figure for the largest single process.
+    pub fn measurement_of_processes(&self, largest_rss_kb: u64) -> Measurement {
+        measurement::of_processes(self.workload(), largest_rss_kb)
+    }
+
+    fn workload(&self) -> Workload {
+        self.table.as_ref().map(Table::workload).unwrap_or_default()
     }
 }

@@ -45,6 +45,9 @@ pub struct ProcessScan<N: Node> {
     /// The job's, when the scan began.
     pub reading: Reading,
     pub is_roll_call: bool,
+    /// The reading is not only that of our processes.
+    pub shares_its_cgroup: bool,
+    pub age_ms: u64,
 }
 
 /// The job is near a limit, or this thread has been given up.
@@ -93,7 +96,11 @@ impl<N: Node> Reader<'_, N> {
             let Shared { processes, watch, .. } = &mut *lock(self.shared);
             let all =
                 processes.values().map(|(_, it)| (it, processes.contains_key(&it.stat.parent)));
-            watch.add(all, self.scan.reading.memory.need_kb());
+            let job_kb = match self.scan.shares_its_cgroup {
+                true => processes.values().map(|(_, it)| it.sizes.anon_kb).sum(),
+                false => self.scan.reading.memory.need_kb(),
+            };
+            watch.add(all, job_kb, self.scan.age_ms);
         }
         self.probe_the_growing()?;
         self.due_for_a_recheck(began).into_iter().try_for_each(|pid| self.recheck(pid))?;
@@ -135,7 +142,7 @@ impl<N: Node> Reader<'_, N> {
         }
         let Shared { processes, files, has_overflowed, .. } = &mut *lock(self.shared);
         files.add_processes(processes.values().map(|(_, it)| &it.files));
-        if !*has_overflowed {
+        if !*has_overflowed && !self.scan.shares_its_cgroup {
             files.add_transfers(all, &self.scan.reading);
         }
         Ok(())

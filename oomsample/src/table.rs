@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 /// A read that takes longer is left behind with its thread. That happens at most so many times.
 const STUCK: Duration = Duration::from_secs(1);
 const MAX_STUCK: usize = 4;
+const MAX_TUNABLES: usize = 4;
 const MAX_NAMES: usize = 256;
 const MAX_GENERATIONS: usize = 16;
 
@@ -32,6 +33,13 @@ pub struct Process {
     pub(crate) counter: Option<PidCounter>,
     /// When its name and its handlers were last read.
     pub(crate) checked_at: Instant,
+}
+
+impl Process {
+    /// At its latest sample.
+    pub fn anon_kb(&self) -> u64 {
+        self.sizes.anon_kb
+    }
 }
 
 /// Its lock is never held during a read.
@@ -164,12 +172,25 @@ impl<N: Node> Remembered<'_, N> {
         self.shared.processes.iter().map(|(&pid, (_, process))| (pid, process))
     }
 
+    pub(crate) fn handle(&self, pid: u32) -> Option<&N::Handle> {
+        self.shared.processes.get(&pid).map(|(handle, _)| &**handle)
+    }
+
+    /// The options of a process and of those above it that set their memory or threads.
+    pub(crate) fn tunables(&self, process: &Process) -> Vec<String> {
+        let commands = self.lineage(process).filter_map(|it| it.command.as_ref());
+        let mut all =
+            Vec::from_iter(commands.flat_map(|it| it.tunables.clone()).take(MAX_TUNABLES));
+        all.dedup();
+        all
+    }
+
     pub(crate) fn files(&self) -> &FilesInUse {
         &self.shared.files
     }
 
     /// A process and those above it in the step, as they were at the latest scan.
-    pub(crate) fn lineage<'p>(&'p self, process: &'p Process) -> impl Iterator<Item = &'p Process> {
+    pub fn lineage<'p>(&'p self, process: &'p Process) -> impl Iterator<Item = &'p Process> {
         let parent = |child: &&'p Process| {
             let (_, parent) = self.shared.processes.get(&child.stat.parent)?;
             (parent.stat.started <= child.stat.started).then_some(parent)

@@ -20,6 +20,8 @@ pub struct Workload {
     /// The largest programs, and what the whole job held at that moment.
     pub holders: Vec<Held>,
     pub job_kb: u64,
+    /// When that was, from the start.
+    pub after_ms: u64,
 }
 
 /// Builds a workload from one scan after another.
@@ -52,7 +54,12 @@ impl Workload {
 
 impl WorkloadWatch {
     /// `job_kb` is what the whole job holds. The processes' sizes are fresh.
-    pub fn add<'a>(&mut self, all: impl Iterator<Item = (&'a Process, bool)> + Clone, job_kb: u64) {
+    pub fn add<'a>(
+        &mut self,
+        all: impl Iterator<Item = (&'a Process, bool)> + Clone,
+        job_kb: u64,
+        age_ms: u64,
+    ) {
         let workers = all.clone().filter_map(|(it, is_a_child)| is_a_child.then_some(it));
         let together_kb = job_kb.saturating_add(self.room_for_workers(workers));
         let heaps = all.clone().filter_map(|(process, _)| {
@@ -63,6 +70,9 @@ impl WorkloadWatch {
         workload.together_kb = workload.together_kb.max(together_kb);
         workload.heap_limit_kb = heaps.fold(workload.heap_limit_kb, u64::max);
         if job_kb >= workload.job_kb {
+            if job_kb > workload.job_kb + workload.job_kb / 32 {
+                workload.after_ms = age_ms;
+            }
             (workload.holders, workload.job_kb) = (holders(all.map(|(it, _)| it), job_kb), job_kb);
         }
     }
@@ -86,7 +96,7 @@ impl WorkloadWatch {
     }
 }
 
-fn holders<'a>(processes: impl Iterator<Item = &'a Process>, job_kb: u64) -> Vec<Held> {
+pub fn holders<'a>(processes: impl Iterator<Item = &'a Process>, job_kb: u64) -> Vec<Held> {
     let mut programs = BTreeMap::<String, (u32, u64)>::new();
     for process in processes {
         let script = process.command.as_ref().and_then(|it| it.script.as_deref());

@@ -21,11 +21,19 @@ pub struct Output {
 }
 
 impl Output {
+    pub fn stdout_file(&self) -> PathBuf {
+        self.file(&self.stdout)
+    }
+
     /// The report goes there.
     pub fn stderr_file(&self) -> PathBuf {
+        self.file(if self.stderr.is_empty() { &self.stdout } else { &self.stderr })
+    }
+
+    fn file(&self, pattern: &OsStr) -> PathBuf {
         let usual = if self.id.array().is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
-        let given = [&self.stderr, &self.stdout].into_iter().find(|it| !it.is_empty());
-        let name = self.expand(given.map_or(usual.as_bytes(), |it| it.as_bytes()));
+        let name =
+            self.expand(if pattern.is_empty() { usual.as_bytes() } else { pattern.as_bytes() });
         self.folder.join(OsStr::from_bytes(&name))
     }
 

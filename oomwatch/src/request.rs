@@ -86,6 +86,29 @@ impl PeakScope {
     }
 }
 
+/// The plugin tells `oom-detect run` that it watches a step, so that the user gets one report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PluginPresence {
+    /// By the site's default.
+    pub tells_peak: bool,
+}
+
+impl PluginPresence {
+    pub const VARIABLE: &str = "SLURM_OOM_DETECT_WATCHES";
+
+    /// It names the step, since other steps and jobs inherit the variable.
+    pub fn text(self, step: &Step) -> String {
+        format!("{}.{}{}", step.job, step.name, if self.tells_peak { ",peak" } else { "" })
+    }
+
+    pub fn parse(text: &str, step: &Step) -> Option<Self> {
+        [true, false]
+            .map(|tells_peak| Self { tells_peak })
+            .into_iter()
+            .find(|it| it.text(step) == text)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Array {
     #[default]

@@ -18,8 +18,9 @@ use oomwatch::context::Event;
 use oomwatch::fault;
 use oomwatch::lock::try_lock;
 use oomwatch::protocol::SyncKind;
-use oomwatch::request::Array;
+use oomwatch::request::{Array, PluginPresence};
 use reporter::Reporter;
+use std::ffi::CString;
 use std::fmt::Display;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -66,6 +67,11 @@ pub fn init(spank: &Spank, mut arguments: Vec<Vec<u8>>) {
     complaints.iter().for_each(|complaint| log::error(complaint));
     if config.sources.oomkilled {
         step.container = job_container(&config.oomkilled);
+    }
+    let presence = PluginPresence { tells_peak: config.site.tells_peak }.text(&step);
+    if let (Ok(name), Ok(value)) = (CString::new(PluginPresence::VARIABLE), CString::new(presence))
+    {
+        spank.set_job_variable(&name, &value);
     }
     let may_be_retried = step.is_batch() && config.site.max_retries() > 0;
     let reporter = Reporter::start(config, arguments, step);

@@ -54,6 +54,7 @@ mod scenes {
     mod programs;
     mod real_jobs;
     mod retry;
+    mod run;
     mod sites;
     mod soak;
     mod stop;

@@ -174,7 +174,7 @@ impl<'a> Answer<'a> {
         } else if runs.len() == 1 && latest.steps.is_empty() && latest.output.node.is_empty() {
             return Verdict::NoKill("It never ran.".into());
         } else if runs.len() == 1 && self.report.enough_mb().is_some() {
-            return Verdict::NoKill("The plugin watched it to its end.".into());
+            return Verdict::NoKill("oom-detect watched it to its end.".into());
         } else if let Some(error) = no_output {
             format!("No step ended OUT_OF_MEMORY, but Slurm can miss a kill, and {error}.")
         } else if runs.iter().any(Run::may_hide_a_kill) {

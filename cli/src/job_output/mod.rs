@@ -98,7 +98,7 @@ impl Reading {
         let report = [self.report.lines(), self.report.peak_lines()].concat().join("\n");
         if self.report.has_victim() {
             return Some(format!(
-                "{name} shows a kill for memory, with the plugin's own report:\n{report}"
+                "{name} shows a kill for memory, with oom-detect's own report:\n{report}"
             ));
         }
         let in_a_table = self.jobs.first().map(|(job, _)| job.kind());
@@ -120,7 +120,7 @@ impl Reading {
                 .then(|| vec![format!("Other jobs in it: {}.", self.jobs_left_out)]),
         );
         paragraphs.extend((!report.is_empty()).then(|| {
-            vec![format!("{name} has these lines of the plugin, and no report of a kill:"), report]
+            vec![format!("{name} has these lines of oom-detect, and no report of a kill:"), report]
         }));
         let strongest =
             self.sightings.strongest().map(|sign| sign.kind).into_iter().chain(in_a_table).min();

@@ -8,6 +8,7 @@ mod job;
 mod outputs;
 mod pages;
 mod peaks;
+mod run;
 mod summary;
 
 use serde_json::Value;
@@ -91,7 +92,8 @@ impl Ran {
 #[test]
 fn every_command_has_an_example_and_a_manual_entry() {
     let manual = run(&["manual"]).out.replace('\\', "");
-    for name in ["job", "epilog", "explain", "summary", "peaks", "doctor", "devices", "completions"]
+    for name in
+        ["run", "job", "epilog", "explain", "summary", "peaks", "doctor", "devices", "completions"]
     {
         let help = run(&[name, "--help"]);
         let flags =

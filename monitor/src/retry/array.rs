@@ -7,6 +7,7 @@ use super::session::{Session, logged};
 use oomreport::Line;
 use oomslurm::JobId;
 use oomslurm::queue::{Element, Job};
+use oomwatch::request::Request;
 
 /// Fewer can be chance.
 const LEAST_RETRIED: u64 = 3;
@@ -19,6 +20,13 @@ pub struct ArrayShape {
     pub size: u64,
     pub first_index: u64,
     pub last_index: u64,
+}
+
+impl ArrayShape {
+    pub fn of(request: &Request) -> Option<Self> {
+        let (size, (first_index, last_index)) = request.array_size.zip(request.array_range)?;
+        Some(Self { size, first_index, last_index })
+    }
 }
 
 impl ArrayShape {

@@ -68,15 +68,10 @@ pub fn run(
         say(stderr.as_ref(), &Line::note(outcome.sentence()));
     }
     session.hold.release();
-    let shape = context.request.array_size.zip(context.request.array_range);
-    if let (
-        Outcome::Requeued(_),
-        Some(resize),
-        Some(job),
-        Some((size, (first_index, last_index))),
-    ) = (outcome, resize, &job, shape)
+    if let (Outcome::Requeued(_), Some(resize), Some(job), Some(shape)) =
+        (outcome, resize, &job, ArrayShape::of(&context.request))
     {
-        let line = array::learn(session, ArrayShape { size, first_index, last_index }, job, resize);
+        let line = array::learn(session, shape, job, resize);
         line.iter().for_each(|line| say(stderr.as_ref(), line));
     }
 }

@@ -13,6 +13,10 @@ use std::time::{Duration, Instant};
 pub trait Hold {
     fn is_on(&self) -> bool;
     fn release(&self);
+    /// Whether we can still watch the job. A process inside the job ends with its hold.
+    fn can_follow(&self) -> bool {
+        true
+    }
 }
 
 /// The tests have a quicker one.
@@ -58,7 +62,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn has_time(&self) -> bool {
-        Instant::now() < self.ends
+        Instant::now() < self.ends && self.hold.can_follow()
     }
 
     pub fn sleep(&self, pauses: f64) {
@@ -73,7 +77,7 @@ impl<'a> Session<'a> {
     pub fn ask_while_held(&self) -> Option<Job> {
         loop {
             let job = self.ask();
-            if job.is_some() || !self.hold.is_on() {
+            if job.is_some() || !self.hold.is_on() || !self.has_time() {
                 return job;
             }
             self.sleep(2.0);

@@ -300,6 +300,8 @@ impl Node for SimulatedNode {
             parent: if process.0 == 0 { 1 } else { FIRST_PID },
             started: Duration::from_secs_f64(BOOTED + program.start_of(process.1)),
             caught: 0,
+            faults: 0,
+            faults_of_children: 0,
             arguments: (0, 0),
         })
     }

@@ -30,6 +30,7 @@ pub fn simulate(job: &Job, machine: Machine, seed: u64) -> Run {
         wants_peak: !seed.is_multiple_of(3),
         adds_to_a_peak: false,
         joins_late: false,
+        shares_its_cgroup: false,
     };
     let mut sampler = Sampler::new(SimulatedNode::new(job.clone(), machine, kill), settings);
     let (end, mut rng, mut alerts) =
@@ -55,7 +56,8 @@ pub fn simulate(job: &Job, machine: Machine, seed: u64) -> Run {
         sampler.add_evidence(&mut victim, sampler.node().instant(time));
         (time, process, victim)
     });
-    let peak = kill.is_none().then(|| sampler.final_measurement(Workload::default())).flatten();
+    sampler.final_workload();
+    let peak = kill.is_none().then(|| sampler.measurement(Workload::default())).flatten();
     Run {
         kill,
         alerts,

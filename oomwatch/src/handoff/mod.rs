@@ -70,10 +70,15 @@ impl Handoff {
 
     /// The job has got its warning's signal.
     pub fn of_a_warning(job: &JobMemory) -> Self {
-        let (advice, now) = (job.size_to_try(), Timestamp::now());
+        Self::of_a_shortage(job, Script::WarnedUntil(Timestamp::now() + AFTER_A_WARNING))
+    }
+
+    /// The job needs more than its limit.
+    pub fn of_a_shortage(job: &JobMemory, script: Script) -> Self {
+        let advice = job.size_to_try();
         Self {
-            script: Script::WarnedUntil(now + AFTER_A_WARNING),
-            time: now,
+            script,
+            time: Timestamp::now(),
             node: job.node.clone().unwrap_or_default(),
             cause: if job.is_steps_limit { Cause::StepLimit } else { Cause::JobLimit },
             limit_kb: job.limit_kb,

@@ -5,6 +5,7 @@
 
 use super::programs::JOBS;
 use super::retry::STAGES;
+use super::run::WITHOUT_PLUGIN;
 use crate::guest::{cell, is_v1};
 use crate::judge::Run;
 use std::collections::BTreeMap;
@@ -267,5 +268,51 @@ scene!(
     |run| {
         assert_eq!(run.stdout, "0\n", "slurmstepd was lost");
         assert_eq!(run.stderr.matches("The step is stopped now").count(), 60);
+    }
+);
+
+// Each victim has a small neighbour, which a second kill would take. Half of the victims are a child of the command.
+scene!(
+    run_costs_the_job_no_process,
+    from = "22.05",
+    seconds = 1800,
+    format!(
+        r#"{WITHOUT_PLUGIN}; measure_harm; busy CONT
+         for round in {{1..5}}; do for twin in {{1..4}}; do
+             srun --mem=40 sh -c 'sleep 1000 & for turn in 1 2 3 4 5; do oom-detect run hog 100; oom-detect run sh -c "hog 100; sleep 0.2"; done; kill $!' &
+         done; wait; done; busy STOP"#
+    ),
+    |run| {
+        let own = run.invokers.iter().filter(|it| thread_name(it).starts_with("oom-"));
+        let others = run.victims.iter().filter(|it| !it.line.contains(" (hog) "));
+        let reports = run.stderr.matches("killed for memory on").count();
+        assert_eq!((run.victims.len(), others.count(), own.count(), reports), (200, 0, 0, 200));
+    }
+);
+
+scene!(
+    run_names_a_victim_that_has_lived_for_5_s,
+    from = "22.05",
+    seconds = 1800,
+    format!(
+        r#"{WITHOUT_PLUGIN}; /opt/guest/jobs/make-data lines.txt big.bin
+         late() {{ echo "(sleep 5; cat /opt/data/$1) | $2 | wc -c"; }}
+         scripts=("$(late lines.txt 'sort -S 200M')" "$(late big.bin 'xz -T2 -6')" "$(late big.bin 'zstd -T2 --long=27')"
+             "python3 -c 'import time; time.sleep(5); bytearray(b\"x\") * (300 << 20)' | cat")
+         for round in {{1..10}}; do
+             for n in {{0..9}}; do srun --mem=40 oom-detect run --peak=no sh -c "${{scripts[(round + n) % 4]}}; sleep 1" >/dev/null 2>err-$round-$n & done; wait
+         done; cat err-* >&2"#
+    ),
+    |run| {
+        let pids = run
+            .stderr
+            .lines()
+            .filter_map(|it| it.strip_prefix("oom-detect: pid ")?.split_once(' '));
+        let is_right =
+            |pid: &str| run.victims.iter().any(|it| it.line.contains(&format!("process {pid} (")));
+        let (right, wrong): (Vec<_>, Vec<_>) = pids.partition(|(pid, _)| is_right(pid));
+        eprint!("{} of {} named rightly, {} wrongly ", right.len(), run.victims.len(), wrong.len());
+        assert!(run.victims.len() >= 100 && right.len() * 100 >= run.victims.len() * 95);
+        assert!(wrong.iter().all(|(_, rest)| rest.contains("probably")));
     }
 );
