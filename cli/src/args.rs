@@ -158,8 +158,8 @@ pub struct Run {
     /// Whether the command goes on after one of its processes was killed for memory [default: continue, and stop for a retry]
     #[arg(long, value_name = "continue|stop", value_parser = |it: &str| like_the_plugins(Action::parse(it.as_bytes()), Action::FORM))]
     pub action: Option<Action>,
-    /// Requeue the batch job with more memory after a kill, up to N times (2 by default). With always, also if the victim was not the command itself
-    #[arg(long, value_name = "N[:always]|always", num_args = 0..=1, require_equals = true, default_missing_value = "",
+    /// Requeue the batch job with more memory after a kill, up to N times (2 by default). With =always or =N:always, also if the victim was not the command itself
+    #[arg(long, value_name = "N:always", num_args = 0..=1, require_equals = true, default_missing_value = "",
         value_parser = |it: &str| like_the_plugins(options::retries(it.as_bytes()), options::RETRY_FORM))]
     retry: Option<(u8, bool)>,
     #[arg(long = "retry:always", hide = true, conflicts_with = "retry")]

@@ -100,6 +100,10 @@ impl Pace {
         self.calm_since = self.next_sample;
     }
 
+    pub fn hurry(&mut self, now: Instant) {
+        self.next_sample = now;
+    }
+
     pub fn age(&self, now: Instant) -> Duration {
         now - self.started
     }

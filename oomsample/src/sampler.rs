@@ -48,6 +48,8 @@ pub struct Sampler<N: Node> {
     /// The job's counter, which on v2 has the kills of its other steps too.
     kills: u64,
     quiet_until: Instant,
+    /// The next scan reads the sizes, whatever the budget.
+    needs_sizes: bool,
 }
 
 impl<N: Node> Sampler<N> {
@@ -61,6 +63,7 @@ impl<N: Node> Sampler<N> {
             table: settings.reads_processes.then(|| Table::new(node.most_processes())),
             kills: 0,
             quiet_until: node.now(),
+            needs_sizes: false,
             node: Arc::new(node),
         }
     }
@@ -80,6 +83,12 @@ impl<N: Node> Sampler<N> {
 
     pub fn note_task(&mut self) {
         self.pace.note_task(self.node.now());
+    }
+
+    /// The front end has seen the usage rise, so a sample is due.
+    pub fn note_growth(&mut self) {
+        self.needs_sizes = true;
+        self.pace.hurry(self.node.now());
     }
 
     pub fn note_kill(&mut self) {
@@ -166,8 +175,8 @@ impl<N: Node> Sampler<N> {
         let (is_roll_call, shares_its_cgroup) =
             (self.pace.is_roll_call_due(now), self.settings.shares_its_cgroup);
         let has_changed = self.gauges.iter().any(Gauge::has_changed_since_the_scan);
-        let reads_sizes =
-            self.pace.has_credit() && (has_changed || (is_roll_call && shares_its_cgroup));
+        let is_wanted = has_changed || (is_roll_call && shares_its_cgroup);
+        let reads_sizes = self.needs_sizes || (is_wanted && self.pace.has_credit());
         let age_ms = history::ms(self.pace.age(now));
         if !(reads_sizes || is_roll_call)
             || is_node_full
@@ -202,6 +211,7 @@ impl<N: Node> Sampler<N> {
             self.pace.note_roll_call(now, self.settings.wants_peak || self.settings.adds_to_a_peak);
         }
         if reads_sizes {
+            self.needs_sizes = false;
             self.gauges.iter_mut().for_each(Gauge::note_scan);
         }
     }

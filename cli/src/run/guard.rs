@@ -6,6 +6,7 @@
 use oomsample::cgroups::Hierarchy;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::pread;
+use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -24,6 +25,8 @@ struct Limit {
     /// So much room does not fill up while we look.
     ample_bytes: u64,
     last_room_bytes: u64,
+    /// The usage when it last had grown notably. It follows the usage down.
+    mark_bytes: u64,
 }
 
 pub struct Guard {
@@ -34,6 +37,7 @@ pub struct Guard {
     kills: u64,
     /// For so many pauses after a kill, only memory that is really free counts.
     wary_pauses: u32,
+    has_grown: bool,
     buffer: [u8; 4096],
 }
 
@@ -63,6 +67,7 @@ impl Guard {
                 bytes,
                 ample_bytes: (bytes / 8).clamp(4 << 20, 256 << 20),
                 last_room_bytes: u64::MAX,
+                mark_bytes: 0,
             })
         };
         let counters = counted.iter().filter_map(|it| File::open(hierarchy.counter_file(it)).ok());
@@ -76,6 +81,7 @@ impl Guard {
             cache_keys: cache_keys.map(|text| key(text.as_bytes())),
             kills: 0,
             wary_pauses: 0,
+            has_grown: false,
             buffer: [0; 4096],
         });
         // The kernel allocates a file's buffer at the first read.
@@ -105,6 +111,50 @@ impl Guard {
     /// Before the last lines. A job can stay full, as with files in tmpfs.
     pub fn wait_briefly(&mut self) {
         self.sleep(None, Timespec::default(), SHORT_PAUSES + 5);
+    }
+
+    /// Whether the usage has risen by an eighth of a limit since the last call.
+    pub fn take_growth(&mut self) -> bool {
+        std::mem::take(&mut self.has_grown)
+    }
+
+    /// The OOM killer counts mapped code too. With all that the start has touched, we would be its next choice.
+    #[allow(unsafe_code)]
+    pub fn shrink(&self) {
+        unsafe extern "C" fn unmap_code(
+            object: *mut libc::dl_phdr_info,
+            _: usize,
+            _: *mut c_void,
+        ) -> c_int {
+            // SAFETY: the loader passes a valid object. A segment that cannot be written comes back from its file unchanged.
+            unsafe {
+                let (object, page) = (&*object, rustix::param::page_size());
+                let segments =
+                    std::slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into());
+                for segment in segments
+                    .iter()
+                    .filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_W == 0)
+                {
+                    let start = (object.dlpi_addr + segment.p_vaddr) as usize;
+                    let (first, end) = (
+                        start.next_multiple_of(page),
+                        (start + segment.p_filesz as usize) / page * page,
+                    );
+                    libc::madvise(
+                        first as *mut c_void,
+                        end.saturating_sub(first),
+                        libc::MADV_DONTNEED,
+                    );
+                }
+            }
+            0
+        }
+        // SAFETY: neither call changes what any memory holds.
+        unsafe {
+            libc::munlockall();
+            libc::dl_iterate_phdr(Some(unmap_code), std::ptr::null_mut());
+        }
+        self.lock_in_memory();
     }
 
     /// The sum of its counters, as of the last wait.
@@ -150,7 +200,13 @@ impl Guard {
         self.kills = kills;
         let mut has_room = true;
         for limit in &mut self.limits {
-            let mut room = limit.bytes.saturating_sub(number(read(&limit.usage, &mut self.buffer)));
+            let usage = number(read(&limit.usage, &mut self.buffer));
+            let has_grown = usage >= limit.mark_bytes + limit.bytes / 8;
+            if has_grown || usage < limit.mark_bytes / 2 {
+                limit.mark_bytes = usage;
+            }
+            self.has_grown |= has_grown;
+            let mut room = limit.bytes.saturating_sub(usage);
             if room < limit.ample_bytes && self.wary_pauses == 0 {
                 let stats = read(&limit.stats, &mut self.buffer);
                 room += value_after(stats, &self.cache_keys[0])

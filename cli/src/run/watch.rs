@@ -27,11 +27,12 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 /// The counters are read so often. An event would wake us at the very moment of the kill.
-const COUNTER_PAUSE: Duration = Duration::from_millis(250);
+const COUNTER_PAUSE: Duration = Duration::from_millis(100);
 const COUNTER_PAUSE_FOR_A_STOP: Duration = Duration::from_millis(50);
 /// A victim has let go of its memory by then.
 const DYING_TIME: Duration = Duration::from_millis(30);
 const LONGEST_SAMPLE_PAUSE: Duration = Duration::from_secs(30);
+const START_TIME: Duration = Duration::from_millis(200);
 const ONE_EVENT: Duration = Duration::from_secs(2);
 const MAX_REPORTS: u64 = 10;
 
@@ -123,6 +124,7 @@ impl Watch {
     pub fn follow(mut self, wrapped: &mut Wrapped) {
         self.sampler.note_task();
         let pause = if self.stops() { COUNTER_PAUSE_FOR_A_STOP } else { COUNTER_PAUSE };
+        let mut shrinks_at = Some(Instant::now() + START_TIME);
         loop {
             let until_the_sample =
                 self.sampler.deadline().saturating_duration_since(Instant::now());
@@ -139,10 +141,23 @@ impl Watch {
                 != self.guard.kills()
             {
                 self.read_the_counters(wrapped);
-            } else if self.sampler.deadline() <= Instant::now() {
-                for alert in self.sampler.sample() {
-                    self.act_on(alert, wrapped);
+            } else {
+                self.sample_if_due(wrapped);
+                if shrinks_at.take_if(|time| *time <= Instant::now()).is_some() {
+                    self.guard.shrink();
                 }
+            }
+        }
+    }
+
+    fn sample_if_due(&mut self, wrapped: &Wrapped) {
+        // Only the samples can name a victim, so none may be skipped on the way to the limit.
+        if self.guard.take_growth() {
+            self.sampler.note_growth();
+        }
+        if self.sampler.deadline() <= Instant::now() {
+            for alert in self.sampler.sample() {
+                self.act_on(alert, wrapped);
             }
         }
     }

@@ -98,7 +98,7 @@ fn every_command_has_an_example_and_a_manual_entry() {
         let help = run(&[name, "--help"]);
         let flags =
             help.ends(0, "Example").out.split_whitespace().filter(|word| word.starts_with("--"));
-        for word in flags.chain([name]) {
+        for word in flags.filter_map(|it| it.split(['[', '=']).next()).chain([name]) {
             assert!(manual.contains(word), "the manual lacks {word}");
         }
     }

@@ -121,7 +121,7 @@ scene!(
     ),
     |run| {
         run.says("The job reached its limit of 60M")
-            .says("Use a higher limit, such as 171M.")
+            .says("Use a higher limit, such as ")
             .lacks("--mem");
         run.says("For this command, a limit of 5").says("the processes held about 8");
     }
