@@ -92,7 +92,11 @@ impl MemoryRequest {
 
     /// The request that gives a job this limit. With `AllowedRAMSpace` below 100, that is more.
     pub(crate) fn for_limit(&self, kb: u64) -> u64 {
-        let Some((asked_kb, limit_kb)) = self.had_kb().zip(self.limit_kb) else { return kb };
+        // Slurm also cuts a limit down to the node's RAM, and a smaller request would not be cut.
+        let is_a_share = |&kb: &u64| self.node_kb.is_none_or(|node_kb| kb < node_kb - node_kb / 10);
+        let Some((asked_kb, limit_kb)) = self.had_kb().zip(self.limit_kb.filter(is_a_share)) else {
+            return kb;
+        };
         let scaled =
             u128::from(kb) * u128::from(asked_kb.max(limit_kb)) / u128::from(limit_kb.max(1));
         scaled.try_into().unwrap_or(u64::MAX)

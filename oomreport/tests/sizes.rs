@@ -202,3 +202,18 @@ fn a_job_whose_files_do_not_fit_is_told_a_size_that_has_room_for_them() {
     let advice = "such as --mem=340M. That is an estimate: the 20M that it holds and a quarter, and 300M for the files";
     assert!(job.thrashes()[1].text.contains(advice), "{:?}", job.thrashes());
 }
+
+#[test]
+fn only_a_limit_that_is_a_share_of_the_request_raises_the_size() {
+    let told = |node_mb: u64| {
+        let request = MemoryRequest {
+            allocated_kb: Some(2000 * MIB),
+            limit_kb: Some(1000 * MIB),
+            node_kb: Some(node_mb * MIB),
+            ..MemoryRequest::default()
+        };
+        let need = Need::from(Evidence::Fitted(Usage::of_peak(80 * MIB), request));
+        need.size(&request).unwrap().total_kb / MIB
+    };
+    assert_eq!([8000, 1000].map(told), [200, 100]);
+}
