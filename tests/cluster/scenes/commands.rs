@@ -51,7 +51,7 @@ scene!(
      srun --mem=100 bash -c 'word=$(printf %0100000d 0)
          exec python3 fit.py \"$(printf \"a\\nb\\033[2J\")\" $word $word $word $word $word $word $word $word $word $word'",
     |run| {
-        run.names_tasks(&[0]).says(r"`python3 fit.py 'a\x0ab\x1b[2J' 000").lacks("\x1b");
+        run.names_tasks(&[0]).says(r"`python3 fit.py 'a b\x1b[2J' 000").lacks("\x1b");
         assert!(run.stderr.lines().all(|line| line.len() < 300));
     }
 );
