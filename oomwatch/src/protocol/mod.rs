@@ -29,7 +29,8 @@ pub mod role {
 
 /// The channel is the program's standard input. The step's id is only there for `ps`.
 pub fn arguments(role: &str, step: &Step) -> [String; 3] {
-    [role.into(), VERSION.into(), format!("{}.{}", step.job, step.name)]
+    // `doctor` looks for the version in the library's file, so it must not be compiled into instructions.
+    [role.into(), std::hint::black_box(VERSION).into(), format!("{}.{}", step.job, step.name)]
 }
 
 #[derive(Debug, Serialize, Deserialize)]
