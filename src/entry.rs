@@ -1,7 +1,7 @@
-//! What the library exports. Outside slurmstepd, it only adds its options.
+//! What the library exports. Outside slurmstepd, it only adds its options, and applies `--oom-size`.
 
 use crate::slurm::{SLURM_VERSION, Spank, log, spank_t};
-use crate::{options, retried_job, session};
+use crate::{options, retried_job, session, sized_job};
 use oomwatch::threads::survive;
 use std::ffi::{CStr, c_char, c_int};
 
@@ -37,24 +37,34 @@ unsafe extern "C" fn slurm_spank_init(
     argv: *const *const c_char,
 ) -> c_int {
     // SAFETY: Slurm passed the handle to this hook.
-    options::register(&unsafe { Spank::new(handle) });
-    run(handle, |spank| {
-        let count = if argv.is_null() { 0 } else { argc.try_into().unwrap_or(0) };
-        // SAFETY: Slurm passes `argc` strings from plugstack.conf, which outlive the call.
-        let argument = |index| unsafe { CStr::from_ptr(*argv.add(index)) }.to_bytes().to_vec();
-        session::init(spank, (0..count).map(argument).collect());
-    })
+    let spank = unsafe { Spank::new(handle) };
+    options::register(&spank);
+    sized_job::register(&spank);
+    // SAFETY: Slurm passed them to this hook.
+    run(handle, |spank| session::init(spank, unsafe { arguments(argc, argv) }))
+}
+
+/// # Safety
+/// `argv` is null, or has `argc` strings, as Slurm passes them from plugstack.conf.
+unsafe fn arguments(argc: c_int, argv: *const *const c_char) -> Vec<Vec<u8>> {
+    let count = if argv.is_null() { 0 } else { argc.try_into().unwrap_or(0) };
+    // SAFETY: the caller has promised that.
+    (0..count)
+        .map(|index| unsafe { CStr::from_ptr(*argv.add(index)) }.to_bytes().to_vec())
+        .collect()
 }
 
 /// In `sbatch`, all options have been read by now.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn slurm_spank_init_post_opt(
     handle: spank_t,
-    _: c_int,
-    _: *const *const c_char,
+    argc: c_int,
+    argv: *const *const c_char,
 ) -> c_int {
     // SAFETY: Slurm passed the handle to this hook.
     if !unsafe { Spank::new(handle) }.is_remote() {
+        // SAFETY: Slurm passed them to this hook.
+        survive(|| sized_job::after_all_options(unsafe { arguments(argc, argv) }));
         survive(options::after_all_options);
     }
     0

@@ -1,7 +1,7 @@
 //! Asks Slurm about the step and its tasks.
 
-use crate::options;
 use crate::slurm::Spank;
+use crate::{options, sized_job};
 use oomparse::Printable;
 use oomwatch::request::Request;
 use oomwatch::step::{EXTERN, Step};
@@ -62,6 +62,7 @@ pub fn request(spank: &Spank, step: &Step, has_cgroup: bool) -> Request {
     Request {
         is_heterogeneous,
         options: options::given(),
+        plan: sized_job::plan(spank),
         groups: if step.is_batch() || options::asks_for_retry() {
             spank.job_gid().into_iter().chain(spank.supplementary_groups()).collect()
         } else {

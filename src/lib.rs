@@ -17,4 +17,6 @@ mod options;
 mod retried_job;
 mod session;
 #[allow(unsafe_code)]
+mod sized_job;
+#[allow(unsafe_code)]
 mod slurm;

@@ -1,5 +1,6 @@
 //! The options of `srun`, `sbatch` and `salloc`. Slurm calls back there, and again in slurmstepd.
 
+use crate::sized_job;
 use crate::slurm::submission::Submission;
 use crate::slurm::{self, Spank, Value, log};
 use oomparse::Printable;
@@ -20,6 +21,7 @@ static OPTIONS: Mutex<Options> = Mutex::new(Options {
     peak: None,
 });
 static ASKS_FOR_RETRY: AtomicBool = AtomicBool::new(false);
+static HAS_A_RETRY_OPTION: AtomicBool = AtomicBool::new(false);
 
 /// There `--export` drops a plugin's options, but never a variable that starts with `SLURM_`.
 const EXPORT_DROPS_OPTIONS: bool = slurm::is_before(24, 5);
@@ -79,6 +81,7 @@ pub fn register(spank: &Spank) {
 
 /// Call it in slurmstepd's init. The options that Slurm has kept come after that, and win.
 pub fn take_from_the_environment(spank: &Spank) {
+    sized_job::plan(spank).into_iter().for_each(|plan| set_retries(plan.retries));
     for option in DEFINITIONS.iter().filter(|_| EXPORT_DROPS_OPTIONS) {
         if let Some(value) = spank.job_variable(option.variable) {
             let _ = take(option, value.as_bytes());
@@ -93,6 +96,24 @@ pub fn given() -> Options {
 /// For a forked task. It takes no lock, whose write would make the kernel copy a page.
 pub fn asks_for_retry() -> bool {
     ASKS_FOR_RETRY.load(Ordering::Relaxed)
+}
+
+/// In the user's command.
+pub fn has_a_retry_option() -> bool {
+    HAS_A_RETRY_OPTION.load(Ordering::Relaxed)
+}
+
+fn set_retries(retries: u8) {
+    try_lock(&OPTIONS).into_iter().for_each(|mut options| options.retries = retries);
+    ASKS_FOR_RETRY.store(retries > 0, Ordering::Relaxed);
+}
+
+/// For `--oom-size`, when sbatch has read all options.
+pub fn imply_retries(retries: u8, submission: &Submission) {
+    if !has_a_retry_option() && retries > 0 {
+        set_retries(retries);
+        forget_the_submitting_job(submission.is_set("open-mode"));
+    }
 }
 
 fn take(option: &Definition, value: &[u8]) -> Result<(), &'static str> {
@@ -130,13 +151,22 @@ unsafe extern "C" fn on_option(index: c_int, value: *const c_char, is_remote: c_
     -c_int::from(is_refused)
 }
 
-fn set_variable(name: &OsStr, value: &OsStr) {
+pub fn set_variable(name: &OsStr, value: &OsStr) {
     // SAFETY: Slurm's commands have one thread while they read their options.
     unsafe { std::env::set_var(name, value) };
 }
 
-fn is_run_by(program: &str) -> bool {
+pub fn remove_variable(name: &str) {
+    // SAFETY: the same.
+    unsafe { std::env::remove_var(name) };
+}
+
+pub fn is_run_by(program: &str) -> bool {
     std::env::current_exe().is_ok_and(|path| path.ends_with(program))
+}
+
+pub fn makes_a_job() -> bool {
+    is_run_by("sbatch") || is_run_by("salloc") || is_a_lone_srun()
 }
 
 /// An srun inside a job inherits that job's options.
@@ -145,6 +175,7 @@ fn is_a_lone_srun() -> bool {
 }
 
 fn prepare_a_retry(options: Options) {
+    HAS_A_RETRY_OPTION.store(true, Ordering::Relaxed);
     if options.retries == 0 {
         return;
     }
@@ -152,18 +183,20 @@ fn prepare_a_retry(options: Options) {
         log::error("--oom-retry only stops the step here. Only a job from sbatch can run again.");
         set_variable(NO_SCRIPT_VARIABLE.as_ref(), "1".as_ref());
     } else if is_run_by("sbatch") {
-        // These would be those of the job that submits it. A retry must know the job's own.
-        for inherited in ["SLURM_OPEN_MODE", NO_SCRIPT_VARIABLE, REQUEUE_VARIABLE] {
-            // SAFETY: sbatch has one thread while it reads its options.
-            unsafe { std::env::remove_var(inherited) };
-        }
+        forget_the_submitting_job(false);
     }
+}
+
+/// A retry must know the job's own variables. sbatch sets that of `--open-mode` when it has read all options.
+fn forget_the_submitting_job(has_its_own_open_mode: bool) {
+    let open_mode = (!has_its_own_open_mode).then_some("SLURM_OPEN_MODE");
+    [NO_SCRIPT_VARIABLE, REQUEUE_VARIABLE].into_iter().chain(open_mode).for_each(remove_variable);
 }
 
 /// Passes on whether the job may be requeued. Otherwise each job would have to ask the controller at its start.
 pub fn after_all_options() {
     let Some(submission) = asks_for_retry().then(Submission::find).flatten() else { return };
-    match submission.get(c"requeue").as_deref() {
+    match submission.get("requeue").as_deref() {
         Some("requeue") => set_variable(REQUEUE_VARIABLE.as_ref(), "1".as_ref()),
         Some("no-requeue") => set_variable(REQUEUE_VARIABLE.as_ref(), "0".as_ref()),
         _ => {}

@@ -4,6 +4,7 @@ use crate::filter::Filter;
 use crate::terminal::shown;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Parser, Subcommand, ValueEnum};
+use oomreport::Size;
 use oomslurm::{JobSelection, split_list};
 use oomwatch::options::{self, Action, Warning};
 use std::ffi::OsString;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
     after_help = "\
 Examples:
   oom-detect run python3 train.py       how much memory does it need?
+  oom-detect size train --default 8G    what did its earlier runs need?
   oom-detect job 4711                   did that job run out of memory?
   oom-detect explain slurm-4711.out     what does this output or log show?
   oom-detect summary /var/log/kern.log  who ran out of memory, and how often
@@ -65,6 +67,16 @@ Examples:
 Example, as the first line of a batch script:
   #!/usr/bin/env -S oom-detect run --retry=always bash")]
     Run(Run),
+    /// Print the memory that a job's earlier runs needed, as --mem takes it
+    ///
+    /// It learns from the runs that had this key in `sbatch --oom-size` or `oom-detect run --size`.
+    #[command(after_help = "\
+Examples:
+  oom-detect size align
+  sbatch --mem=$(oom-detect size align --default 8G) align.sh
+  oom-detect size align --input reads.fq --json
+  oom-detect size align --forget")]
+    Size(LearntSize),
     /// Say whether a job ran out of memory, and what to ask for, from its output and Slurm's accounting
     ///
     /// It gives the report in the job's output, or else the note in the accounting, or else the
@@ -97,9 +109,10 @@ Examples:
     Summary(Summary),
     /// Compare the memory that jobs asked for with the most that they held
     ///
-    /// It reads the files that the plugin's argument peaks= writes. The rows with the most unused GiB-hours come first.
+    /// It reads the files that the plugin's argument peaks= writes, or your own history of --oom-size. The rows with the most unused GiB-hours come first.
     #[command(after_help = "\
 Examples:
+  oom-detect peaks
   oom-detect peaks --since now-30days /var/log/oom-detect/peaks.jsonl*
   oom-detect peaks --by user,name --user alice /shared/oom
   oom-detect peaks --format html /shared/oom >month.html")]
@@ -164,6 +177,12 @@ pub struct Run {
     retry: Option<(u8, bool)>,
     #[arg(long = "retry:always", hide = true, conflicts_with = "retry")]
     retry_always: bool,
+    /// Add this run to your history, from which `oom-detect size` learns. The key is the job's name by default. In a batch job, it implies --retry
+    #[arg(long, value_name = "KEY", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    pub size: Option<OsString>,
+    /// For --size: the size of this run's input, or the file or folder that holds it
+    #[arg(long, value_name = "SIZE|PATH", requires = "size")]
+    pub input: Option<OsString>,
     /// With no, do not tell the peak
     #[arg(long, value_name = "no", num_args = 0..=1, require_equals = true, default_missing_value = "",
         value_parser = |it: &str| like_the_plugins(options::peak(it.as_bytes()), options::PEAK_FORM))]
@@ -178,6 +197,30 @@ impl Run {
     pub fn retry(&self) -> Option<(u8, bool)> {
         if self.retry_always { options::retries(b"always") } else { self.retry }
     }
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let mb = Size::parse_mb(text).filter(|&mb| mb > 0 || text == "0");
+    mb.and_then(|mb| mb.checked_mul(1024))
+        .ok_or("give a size as --mem takes it, such as 500M or 4G")
+}
+
+#[derive(Debug, clap::Args)]
+pub struct LearntSize {
+    /// The key of `sbatch --oom-size` or of `oom-detect run --size`
+    pub key: OsString,
+    /// Your own request. It is printed until a size is learnt, and a retry goes back to it
+    #[arg(long = "default", value_name = "SIZE", value_parser = parse_size)]
+    pub default_kb: Option<u64>,
+    /// The size of the next run's input, or the file or folder that holds it
+    #[arg(long, value_name = "SIZE|PATH")]
+    pub input: Option<OsString>,
+    /// Print one JSON object, with the size's basis
+    #[arg(long)]
+    pub json: bool,
+    /// Delete the key's history
+    #[arg(long, conflicts_with_all = ["default_kb", "input", "json"])]
+    pub forget: bool,
 }
 
 #[derive(Debug, clap::Args)]
@@ -229,8 +272,8 @@ pub struct Summary {
 
 #[derive(Debug, clap::Args)]
 pub struct Peaks {
-    /// What to sum by, such as user,name. The HTML page has its own keys
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "user")]
+    /// What to sum by, such as user,name. The HTML page has its own keys [default: user, and name for your own history]
+    #[arg(long, value_enum, value_delimiter = ',')]
     pub by: Vec<PeaksBy>,
     /// JSON is one object per row. Prometheus is for node_exporter. HTML is one page, with charts
     #[arg(long, value_enum, default_value_t = SummaryFormat::Text)]
@@ -238,8 +281,8 @@ pub struct Peaks {
     /// The same as --format json
     #[arg(long, conflicts_with = "format")]
     pub json: bool,
-    /// Files of peaks or folders of them, also compressed; - is standard input
-    #[arg(value_name = "FILE", required = true)]
+    /// Files of peaks or folders of them, also compressed; - is standard input [default: your own history]
+    #[arg(value_name = "FILE")]
     pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub filter: Filter,

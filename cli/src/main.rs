@@ -21,6 +21,7 @@ mod peaks;
 mod prometheus;
 mod recent;
 mod run;
+mod size;
 mod summary;
 mod terminal;
 mod users;
@@ -53,6 +54,7 @@ fn main() -> ExitCode {
 fn run(command: Command, out: &mut (impl Write + Send)) -> io::Result<bool> {
     match command {
         Command::Run(args) => run::run(&args),
+        Command::Size(args) => size::run(&args, out),
         Command::Explain(args) => explain::run(&args, out),
         Command::Summary(args) => summary::run(&args, out),
         Command::Peaks(args) => peaks::run(&args, out),

@@ -2,6 +2,7 @@
 
 use nix::unistd::{self, geteuid, setfsgid, setfsuid};
 use rustix::process::Gid;
+use rustix::thread::{CapabilitySet, CapabilitySets};
 use std::io;
 
 /// Runs `work` in a thread that reaches files as the user does. `groups` starts with the primary one.
@@ -13,7 +14,7 @@ pub fn on_files<T: Send>(
     let become_the_user = || {
         let &primary = groups.first().ok_or(io::Error::other("the job's group is not known"))?;
         if geteuid().as_raw() != uid {
-            // All three change only the calling thread.
+            // These calls change only the calling thread.
             rustix::thread::set_thread_groups(&Vec::from_iter(
                 groups.iter().map(|&it| Gid::from_raw(it)),
             ))?;
@@ -23,6 +24,12 @@ pub fn on_files<T: Send>(
             if setfsuid(unistd::Uid::from_raw(uid)).as_raw() != uid {
                 return Err(io::ErrorKind::PermissionDenied.into());
             }
+            // With root's other privileges, a write would pass the user's quota.
+            let none = CapabilitySet::empty();
+            rustix::thread::set_capabilities(
+                None,
+                CapabilitySets { effective: none, permitted: none, inheritable: none },
+            )?;
         }
         work()
     };

@@ -1,4 +1,4 @@
-//! A short-lived process that calls Slurm's commands for a stop or a retry.
+//! A short-lived process that calls Slurm's commands for a stop or a retry, and writes the user's history.
 //!
 //! It runs as root, and outside the job's cgroups, since a requeue kills whatever is in them.
 
@@ -36,7 +36,8 @@ pub(crate) fn start(step: &Step, channel: OwnedFd) {
 
 /// For a duty that no hook waits for.
 pub(crate) fn order(duty: Duty, context: &Context, handoff: Option<Handoff>) {
-    let order = Order { duty, context: context.clone(), handoff, hold_ends: SystemTime::now() };
+    let order =
+        Order { duty, context: context.clone(), handoff, run: None, hold_ends: SystemTime::now() };
     match Channel::pair().and_then(|(channel, its_end)| channel.send(&order, &[]).map(|()| its_end))
     {
         Ok(its_end) => start(&context.step, its_end),
@@ -79,7 +80,7 @@ pub fn run(channel: &Channel) -> io::Result<()> {
 }
 
 pub fn obey(
-    Order { duty, context, handoff, .. }: &Order,
+    order @ Order { duty, context, handoff, .. }: &Order,
     descriptors: Vec<OwnedFd>,
     slurm: &dyn Client,
     read_conf: &dyn Fn() -> Conf,
@@ -94,8 +95,11 @@ pub fn obey(
         Duty::TellBatchStep => handoff
             .iter()
             .for_each(|it| retry::srun_step::tell_the_batch_step(&session, context, it)),
-        Duty::Retry { script_status } => {
-            retry::batch_step::run(&session, context, handoff.clone(), script_status, descriptors)
+        Duty::EndSlowJob => {
+            handoff.iter().for_each(|it| retry::srun_step::end_the_slow_job(&session, context, it))
+        }
+        Duty::Conclude { script_status } => {
+            retry::batch_step::conclude(&session, order, script_status, descriptors)
         }
     }
     hold.release();

@@ -1,6 +1,6 @@
 //! All that runs outside the job's cgroups: a step's monitor, and the helper that calls Slurm's commands.
 //!
-//! `docs/architecture.md` shows how they work with the plugin. `oom-detect run` uses `retry` and `own_output` too.
+//! `docs/architecture.md` shows how they work with the plugin. `oom-detect run` uses `retry`, `sizing` and `own_output` too.
 
 #![deny(unsafe_code)]
 
@@ -17,6 +17,7 @@ pub mod retry;
 mod sampling;
 pub mod serve;
 mod site;
+pub mod sizing;
 mod step_notes;
 mod stop;
 mod sync;

@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use oom_detect_monitor::{helper, launch, serve};
+use oom_detect_monitor::{helper, launch, serve, sizing};
 use oomwatch::config::MONITOR_NAME;
 use oomwatch::protocol::{Channel, VERSION, relay_log, role};
 use oomwatch::{log, threads};
@@ -30,6 +30,7 @@ fn main() -> ExitCode {
             Some(role::LAUNCH_HELPER) => launch::run(channel, program, role::HELPER, label),
             Some(role::MONITOR) => serve::run(channel),
             Some(role::HELPER) => helper::run(channel),
+            Some(role::SIZE) => sizing::submission::run(channel),
             _ => Err(io::ErrorKind::InvalidInput.into()),
         }),
         _ => {

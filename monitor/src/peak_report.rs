@@ -1,8 +1,8 @@
-//! At the step's end: the job's peak, for its user and for the site's file.
+//! At the step's end: the job's peak, for its user, the user's history and the site's file.
 
 use crate::own_output::OwnOutput;
 use crate::sampling::Sampling;
-use crate::{as_user, step_notes};
+use crate::{as_user, sizing, step_notes};
 use jiff::Timestamp;
 use oomparse::cgroup::Version;
 use oomreport::{Coverage, EarlierRun, EndedRun, Ending, Line, PeakRecord};
@@ -12,6 +12,7 @@ use oomwatch::context::Context;
 use oomwatch::enrich::Enricher;
 use oomwatch::request::PeakScope;
 use oomwatch::sinks::Recorder;
+use oomwatch::sizing::MeasuredRun;
 use oomwatch::threads::{WithoutThread, Worker};
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
@@ -21,7 +22,10 @@ struct Measured {
     is_told: bool,
     /// It is told only because it is a retry that succeeded.
     is_unasked: bool,
-    record: Option<PeakRecord>,
+    record: PeakRecord,
+    is_recorded: bool,
+    is_learnt: bool,
+    has_an_output_file: bool,
 }
 
 pub struct PeakReport {
@@ -31,6 +35,7 @@ pub struct PeakReport {
     output: Option<OwnOutput>,
     is_concluded: bool,
     measured: Option<Measured>,
+    pub for_the_history: Option<Box<MeasuredRun>>,
     /// Gives how Slurm ended the job, and what the run before had.
     output_check: Worker<(Option<Ending>, Option<u64>)>,
 }
@@ -44,6 +49,7 @@ impl PeakReport {
             output: None,
             is_concluded: false,
             measured: None,
+            for_the_history: None,
             output_check: Worker::new("oom-peak"),
         }
     }
@@ -65,6 +71,7 @@ impl PeakReport {
         }
         let is_wanted = self.recorder.is_some()
             || context.tells_peak()
+            || context.learns_a_size()
             || (step.is_batch() && context.retries() > 0);
         if is_wanted && (step.is_batch() || step.is_extern()) {
             step_notes::leave_mark(context, Mark::WantsPeak);
@@ -91,7 +98,8 @@ impl PeakReport {
             && request.options.peak != Some(false);
         let is_told = context.tells_peak() || is_unasked;
         let is_recorded = self.recorder.is_some() && self.has_the_line(context, cgroups);
-        if !is_told && !is_recorded {
+        let is_learnt = context.learns_a_size();
+        if !is_told && !is_recorded && !is_learnt {
             return;
         }
         sampling.sampler.final_workload();
@@ -121,7 +129,7 @@ impl PeakReport {
             other_nodes: request.node_count.unwrap_or(1).saturating_sub(1),
             earlier_run: retried_run.map(|_| EarlierRun::Unknown),
         };
-        let record = is_recorded.then(|| PeakRecord {
+        let record = PeakRecord {
             run_time_s: Some(self.started.elapsed().as_secs()),
             succeeded: match ending {
                 // The extern step has no tasks of its own.
@@ -134,8 +142,17 @@ impl PeakReport {
             kills,
             slowed_down: Some(was_slowed_down),
             ..record(&run, context)
+        };
+        let has_an_output_file = self.output.is_some();
+        self.measured = Some(Measured {
+            run,
+            is_told,
+            is_unasked,
+            record,
+            is_recorded,
+            is_learnt,
+            has_an_output_file,
         });
-        self.measured = Some(Measured { run, is_told, is_unasked, record });
         if let Some(output) = self.output.take() {
             let (uid, groups) = (step.uid, request.groups.clone());
             let read = move || {
@@ -169,15 +186,24 @@ impl PeakReport {
     pub fn advance(&mut self) -> Vec<Line> {
         let (by_slurm, earlier_kb) = self.output_check.take_result().unwrap_or_default();
         let mut lines = Vec::new();
-        if let Some(Measured { mut run, is_told, is_unasked, record }) =
-            self.measured.take_if(|_| !self.output_check.is_busy())
+        if let Some(Measured {
+            mut run,
+            is_told,
+            is_unasked,
+            mut record,
+            is_recorded,
+            is_learnt,
+            has_an_output_file,
+        }) = self.measured.take_if(|_| !self.output_check.is_busy())
         {
             if !matches!(run.ending, Ending::LostAProcess | Ending::SlowedDown) {
                 run.ending = by_slurm.unwrap_or(run.ending);
             }
             run.earlier_run = earlier_kb.map(EarlierRun::WasShortAt).or(run.earlier_run);
-            if let Some((recorder, mut record)) = self.recorder.as_mut().zip(record) {
-                record.succeeded = record.succeeded.map(|it| it && by_slurm.is_none());
+            record.succeeded = record.succeeded.map(|it| it && by_slurm.is_none());
+            self.for_the_history =
+                is_learnt.then(|| sizing::measured(&run, &record, !has_an_output_file).into());
+            if let Some(recorder) = self.recorder.as_mut().filter(|_| is_recorded) {
                 recorder.add(
                     |out| record.write_json(out),
                     |out| PeakRecord { name: None, ..record.clone() }.write_json(out),
@@ -209,10 +235,7 @@ fn record(run: &EndedRun, context: &Context) -> PeakRecord {
     let left_by_a_step = step.is_extern().then(|| step_notes::labels(context)).flatten();
     let [account, partition, name] = left_by_a_step.unwrap_or(step_notes::own_labels(context));
     let (array_job, array_task) = Enricher::new(context).array_element().unzip();
-    let usage = run.measurement.usage();
     PeakRecord {
-        schema: 1,
-        time: Timestamp::from_second(Timestamp::now().as_second()).ok(),
         node: step.node.clone(),
         job: step.job,
         array_job,
@@ -223,12 +246,6 @@ fn record(run: &EndedRun, context: &Context) -> PeakRecord {
         name,
         step: (!step.is_batch() && !step.is_extern()).then(|| step.name.clone()),
         restarts: request.restarts,
-        allocated_kb: run.job.request.allocated_kb,
-        limit_kb: run.job.limit_kb,
-        least_kb: Some(usage.peak.least_kb),
-        peak_kb: usage.peak.most_kb,
-        files_kb: Some(usage.files_kb),
-        spare_kb: Some(usage.spare_kb),
-        ..PeakRecord::default()
+        ..PeakRecord::of(run, Timestamp::now())
     }
 }

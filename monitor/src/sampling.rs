@@ -7,7 +7,7 @@ use oomsample::{Alert, AlertKind, LinuxNode, Marks, Sampler, Scope, Settings, To
 use oomwatch::cgroups::{Attributes, Hierarchy, Mark};
 use oomwatch::context::Context;
 use oomwatch::enrich::Enricher;
-use oomwatch::handoff::StepHandoff;
+use oomwatch::handoff::{Handoff, Script, StepHandoff};
 use oomwatch::namespaces;
 use oomwatch::protocol::Duty;
 use oomwatch::request::PeakScope;
@@ -104,6 +104,13 @@ impl Sampling {
         if kind.is_a_slowdown() {
             self.was_slowed_down = true;
             step_notes::leave_mark(context, Mark::StepSlowedDown);
+            if context.is_lowered() && context.retries() > 0 {
+                helper::order(
+                    Duty::EndSlowJob,
+                    context,
+                    Some(Handoff::of_a_shortage(&job, Script::EndedForASlowdown)),
+                );
+            }
         }
         let has_crossed = matches!(kind, AlertKind::NearLimit { has_crossed: true, .. });
         // Tasks that have only just started have no handler yet.

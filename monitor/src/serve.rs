@@ -189,10 +189,14 @@ impl<'a> Monitor<'a> {
                 self.shutdown = if number.is_some() { Shutdown::Answering } else { Shutdown::Done };
             }
         }
-        let handoff = || self.watch.sinks.handoff.get().cloned();
+        let synced = |number| ToHook::Synced {
+            number,
+            handoff: self.watch.sinks.handoff.get().cloned(),
+            run: self.watch.measured_run(),
+        };
         if relay_log(self.channel)
             && let Some(number) = self.answer
-            && self.channel.send(&ToHook::Synced { number, handoff: handoff() }, &[]).is_ok()
+            && self.channel.send(&synced(number), &[]).is_ok()
         {
             self.answer = None;
             if self.shutdown == Shutdown::Answering {

@@ -17,6 +17,7 @@ use oomwatch::context::{Context, Event};
 use oomwatch::protocol::Duty;
 use oomwatch::scanner::{Found, LogRead, Scanner};
 use oomwatch::sinks::{Recorder, Sinks};
+use oomwatch::sizing::MeasuredRun;
 use oomwatch::sources::kmsg::Position;
 use oomwatch::step::Step;
 use oomwatch::threads::{WithoutThread, Worker};
@@ -220,6 +221,11 @@ impl Watch {
         if let Err(error) = self.checkpoint.save(&checkpoint) {
             log::info(&format!("cannot save the monitor's checkpoint: {error}"));
         }
+    }
+
+    /// For the user's history, once the step has ended.
+    pub fn measured_run(&self) -> Option<Box<MeasuredRun>> {
+        self.peak_report.for_the_history.clone()
     }
 
     pub fn awaits_the_stop(&self) -> bool {

@@ -3,6 +3,7 @@
 use crate::size::exact;
 use crate::span::Span;
 use crate::{Advice, Cure, Evidence, Held, JobMemory, Line, MemoryOption, Need, Usage};
+use serde::{Deserialize, Serialize};
 
 pub(crate) const PEAK: &str = "Peak: ";
 pub(crate) const OF_A_STEP: &str = " during this step";
@@ -51,7 +52,7 @@ pub struct Measurement {
     pub holders: Vec<Held>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
     Succeeded,
     Failed,

@@ -1,6 +1,6 @@
 //! The stored form of a peak.
 
-use crate::{Cure, Evidence, MemoryRequest, Peak, Usage};
+use crate::{Cure, EndedRun, Evidence, MemoryRequest, Peak, Usage};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,23 @@ pub struct PeakRecord {
 }
 
 impl PeakRecord {
+    /// With the run's memory and the end's time, and nothing yet of its job.
+    pub fn of(run: &EndedRun, end: Timestamp) -> Self {
+        let usage = run.measurement.usage();
+        Self {
+            schema: 1,
+            time: Timestamp::from_second(end.as_second()).ok(),
+            node: run.job.node.clone().unwrap_or_default(),
+            allocated_kb: run.job.request.allocated_kb,
+            limit_kb: run.job.limit_kb,
+            least_kb: Some(usage.peak.least_kb),
+            peak_kb: usage.peak.most_kb,
+            files_kb: Some(usage.files_kb),
+            spare_kb: Some(usage.spare_kb),
+            ..Self::default()
+        }
+    }
+
     /// What this run shows of the job's need.
     pub fn evidence(&self) -> Evidence {
         let usage = Usage {

@@ -27,11 +27,15 @@ pub fn resize(
     id: &JobId,
     size: MemoryOption,
 ) -> Result<(), Error> {
-    let settings = match (size, &job.per_gpu) {
+    let mut settings = match (size, &job.per_gpu) {
         (MemoryOption::PerGpu(mb), Some(per_gpu)) => per_gpu.settings(mb),
         (MemoryOption::PerCpu(mb), _) => vec![format!("MinMemoryCPU={mb}")],
         (other, _) => vec![format!("MinMemoryNode={}", other.mb())],
     };
+    // Slurm 26.05 would lower the limit of an element that has just started. This makes it refuse the whole update for that one.
+    if !matches!(id, JobId::Plain(_) | JobId::Element { .. }) {
+        settings.push(format!("MinCPUsNode={}", job.min_cpus.max(1)));
+    }
     // With `--uid` the call does not count against the user's rate limit. It needs a user that this node knows.
     let on_behalf =
         job.user_name.as_ref().filter(|_| slurm.is_root()).map(|name| format!("--uid={name}"));

@@ -121,6 +121,21 @@ impl Context {
         if can_be_requeued { self.request.options.retries.min(self.site.max_retries()) } else { 0 }
     }
 
+    /// Whether `--oom-size` has given the job less than its user asked for.
+    pub fn is_lowered(&self) -> bool {
+        let plan = self.request.plan.as_ref().zip(self.step.allocated_kb);
+        plan.is_some_and(|(plan, kb)| plan.is_lowered(self.request.option, kb))
+    }
+
+    /// Whether this step's end goes into the user's history.
+    pub fn learns_a_size(&self) -> bool {
+        let Self { step, request, .. } = self;
+        step.is_batch()
+            && request.plan.is_some()
+            && request.component.is_none()
+            && request.node_count.is_none_or(|count| count == 1)
+    }
+
     /// Whether the step's end waits for the helper after a kill, so that the batch script cannot go on.
     pub fn holds_the_script(&self) -> bool {
         self.retries() > 0 && (self.step.is_batch() || self.stops())

@@ -23,6 +23,7 @@ pub mod request;
 pub mod scanner;
 pub mod signals;
 pub mod sinks;
+pub mod sizing;
 pub mod sources;
 pub mod step;
 pub mod threads;

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-const USUAL_RETRIES: u8 = 2;
+pub const USUAL_RETRIES: u8 = 2;
 pub const MOST_RETRIES: u8 = 10;
 pub const PEAK_FORM: &str = "Use --oom-peak, or --oom-peak=no";
 pub const RETRY_FORM: &str = "Use --oom-retry, --oom-retry=N with an N from 0 to 10, --oom-retry=always or --oom-retry=N:always";

@@ -5,6 +5,7 @@
 //! Slurm itself says.
 
 use crate::options::Options;
+use crate::sizing::SizePlan;
 use crate::step::Step;
 use oomreport::MemoryOption;
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,8 @@ pub struct Request {
     /// In seconds since 1970.
     pub end_time: Option<u64>,
     pub options: Options,
+    /// Of `--oom-size`.
+    pub plan: Option<SizePlan>,
     pub peak_scope: Option<PeakScope>,
     pub has_no_script: bool,
     /// The user's groups, the primary one first. Only a batch step, and one with `--oom-retry`, has them.

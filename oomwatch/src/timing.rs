@@ -82,3 +82,15 @@ pub const FOLLOW_LIMIT: Duration = ms(80_000);
 /// The kernel kills the helper by then. It is within Slurm's usual pause before a job's next run.
 pub const HELPER_LIFE: Duration = ms(100_000);
 assert_ascending!(ALL_TURNS, COMMAND_LIMIT, PROMISED_HOLD, HOLD_LIMIT, FOLLOW_LIMIT, HELPER_LIFE);
+
+// A user's history, which can be on a disk that never answers.
+
+/// An array's element, and a job that our size may have lost, wait so long at their end. The next job then knows of them.
+pub const BRIEF_HISTORY: Duration = ms(300);
+/// `sbatch` and the commands go on without the input's size after this time, and without the history after as much again.
+pub const HISTORY_LIMIT: Duration = ms(1000);
+/// `oom-detect run` waits so long for its write, since the job's end would cut that off.
+pub const LAST_WRITE_LIMIT: Duration = ms(2000);
+/// `sbatch` waits so long for the monitor's program.
+pub const ANSWER_LIMIT: Duration = ms(5000);
+assert_ascending!(BRIEF_HISTORY, HISTORY_LIMIT, LAST_WRITE_LIMIT, ANSWER_LIMIT);

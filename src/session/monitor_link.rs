@@ -11,6 +11,7 @@ use oomwatch::context::Event;
 use oomwatch::handoff::Handoff;
 use oomwatch::log::MAX_TEXT_BYTES;
 use oomwatch::protocol::{self, Channel, Doorbell, Received, SyncKind, ToHook, ToMonitor, role};
+use oomwatch::sizing::MeasuredRun;
 use oomwatch::sources::kmsg::Position;
 use oomwatch::step::Step;
 use oomwatch::timing::{HOOK_PATIENCE, LATE_AFTER, SCAN_PATIENCE};
@@ -56,6 +57,7 @@ pub struct MonitorLink {
     answered: u64,
     /// As of its latest answer.
     pub handoff: Option<Handoff>,
+    pub run: Option<Box<MeasuredRun>>,
 }
 
 impl MonitorLink {
@@ -87,6 +89,7 @@ impl MonitorLink {
             requests: 0,
             answered: 0,
             handoff: None,
+            run: None,
         })
     }
 
@@ -178,13 +181,13 @@ impl MonitorLink {
         loop {
             match self.channel.receive(&mut buffer) {
                 Received::Message(ToHook::Log(entry), _) => log::write(&entry),
-                Received::Message(ToHook::Synced { number, handoff }, _) => {
-                    (self.answered, self.handoff) = (number, handoff)
+                Received::Message(ToHook::Synced { number, handoff, run }, _) => {
+                    (self.answered, self.handoff, self.run) = (number, handoff, run)
                 }
                 Received::Message(ToHook::Launched { pid }, _) => self.stage = Stage::Second(pid),
                 Received::Nothing => return Ok(()),
                 Received::Closed => return Err(Failure::Ended),
-                Received::Garbled | Received::Message(ToHook::Release, _) => {
+                Received::Garbled | Received::Message(ToHook::Release | ToHook::Size(_), _) => {
                     return Err(Failure::Garbled);
                 }
             }

@@ -126,7 +126,7 @@ impl Reporter {
     /// Slurm counts the job as running until the batch step's last exit returns, and `srun` waits for its step's.
     pub fn hold_for_a_retry(&mut self, script_status: i32, output_channel: Option<&OwnedFd>) {
         let limit = Instant::now() + HOLD_LIMIT;
-        if self.context.retries() == 0 {
+        if self.context.retries() == 0 && !self.context.learns_a_size() {
             return;
         }
         let script = self.handoff().filter(|it| it.is_kill()).map(|it| it.script);
@@ -134,8 +134,9 @@ impl Reporter {
             let stderr = io::stderr();
             let descriptors =
                 Vec::from_iter([stderr.as_fd()].into_iter().chain(output_channel.map(AsFd::as_fd)));
-            if !self.run_helper(Duty::Retry { script_status }, &descriptors, limit)
+            if !self.run_helper(Duty::Conclude { script_status }, &descriptors, limit)
                 && script.is_some()
+                && self.context.retries() > 0
             {
                 log::info("the helper did not finish the retry");
                 self.standalone.write([Line::note(Outcome::UNFINISHED)], Instant::now());
@@ -154,6 +155,7 @@ impl Reporter {
             duty,
             context: self.context.clone(),
             handoff: self.handoff().cloned(),
+            run: self.monitor.as_ref().and_then(|it| it.run.clone()),
             hold_ends: SystemTime::now() + limit.saturating_duration_since(Instant::now()),
         };
         let Ok((helper, helpers_end)) = HelperLink::new(&order, descriptors) else { return false };

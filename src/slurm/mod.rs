@@ -133,11 +133,14 @@ impl Spank {
 
     /// A variable of the job's environment, which its user controls.
     pub fn job_variable(&self, name: &CStr) -> Option<String> {
-        let mut buffer = [0u8; 256];
-        let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len() as c_int);
+        Some(Printable::new(self.job_variable_in(name, &mut [0; 256])?).to_string())
+    }
+
+    /// `None` also if it does not fit.
+    pub fn job_variable_in<'a>(&self, name: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len().try_into().ok()?);
         // SAFETY: the handle is live, and Slurm writes at most `length` bytes.
         let status = unsafe { sys::spank_getenv(self.0, name.as_ptr(), start, length) };
-        let value = CStr::from_bytes_until_nul(&buffer).ok().filter(|_| status == 0)?;
-        Some(Printable::new(value.to_bytes()).to_string())
+        Some(CStr::from_bytes_until_nul(buffer).ok().filter(|_| status == 0)?.to_bytes())
     }
 }

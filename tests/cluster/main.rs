@@ -56,6 +56,7 @@ mod scenes {
     mod retry;
     mod run;
     mod sites;
+    mod size;
     mod soak;
     mod stop;
     mod with_accounting;

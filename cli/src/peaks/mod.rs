@@ -4,7 +4,7 @@ mod page;
 mod read;
 mod tally;
 
-use crate::args::{Peaks, SummaryFormat};
+use crate::args::{Peaks, PeaksBy, SummaryFormat};
 use crate::prometheus::{Series, write_one};
 use crate::terminal::{cell, table, warn};
 use oomreport::Size;
@@ -24,7 +24,8 @@ pub fn run(args: &Peaks, out: &mut impl Write) -> io::Result<bool> {
     if format == SummaryFormat::Html {
         return page::print(args, out);
     }
-    let mut tally = Tally::new(&args.by);
+    let usual = [if args.files.is_empty() { PeaksBy::Name } else { PeaksBy::User }];
+    let mut tally = Tally::new(if args.by.is_empty() { &usual } else { &args.by });
     let outcome = read::read(args, &mut |peak| tally.add(peak));
     let tally = tally.sorted();
     match (format, tally.rows().len()) {

@@ -1,11 +1,12 @@
-//! Reads the files of `peaks=`.
+//! Reads the files of `peaks=`, or the user's own history.
 
 use crate::args::Peaks;
 use crate::filter::{Filter, Subject};
 use crate::input::files;
 use crate::recent::Recent;
-use crate::terminal::{counted, shown, warn};
+use crate::terminal::{counted, shown, shown_path, warn};
 use indexmap::IndexMap;
+use oom_detect_monitor::sizing::{History, state_folder};
 use oomparse::MAX_LINE;
 use oomreport::PeakRecord;
 use std::io::{self, BufRead, BufReader, Read};
@@ -20,6 +21,7 @@ pub struct Outcome {
     pub has_failed: bool,
     pub damaged: u64,
     pub found: u64,
+    is_own_history: bool,
 }
 
 struct Reader<'a> {
@@ -44,6 +46,10 @@ pub fn read(args: &Peaks, take: &mut dyn FnMut(&PeakRecord)) -> Outcome {
         undecided: 0,
         outcome: Outcome::default(),
     };
+    if args.files.is_empty() {
+        reader.outcome.is_own_history = true;
+        reader.read_the_history();
+    }
     for path in paths {
         let name = files::name(&path);
         if let Err(error) =
@@ -76,6 +82,21 @@ fn parse(line: &[u8]) -> Result<Option<PeakRecord>, String> {
 }
 
 impl Reader<'_> {
+    fn read_the_history(&mut self) {
+        let Some(folder) = state_folder() else { return };
+        let mut complain = |text: String| {
+            warn(text);
+            self.outcome.has_failed = true;
+        };
+        let all = History::all(&folder)
+            .map_err(|error| complain(format!("cannot read {}: {error}", shown_path(&folder))));
+        let read = |history: History| {
+            history.read().map_err(|error| complain(history.cannot("read", &error))).ok()
+        };
+        let runs = Vec::from_iter(all.into_iter().flatten().filter_map(read).flatten());
+        runs.into_iter().for_each(|run| self.add_unseen(run.peak));
+    }
+
     fn read_file(&mut self, text: impl Read, name: &str) -> io::Result<()> {
         let (mut text, mut line, damaged_before) =
             (BufReader::with_capacity(1 << 16, text), Vec::new(), self.outcome.damaged);
@@ -107,7 +128,7 @@ impl Reader<'_> {
     }
 
     fn add(&mut self, peak: PeakRecord) {
-        if !self.seen.is_new((
+        if self.seen.is_new((
             peak.job,
             &peak.node,
             &peak.step,
@@ -115,8 +136,11 @@ impl Reader<'_> {
             peak.time,
             peak.peak_kb,
         )) {
-            return;
+            self.add_unseen(peak);
         }
+    }
+
+    fn add_unseen(&mut self, peak: PeakRecord) {
         self.outcome.found += 1;
         match self.filter.admits(&Subject::of_peak(&peak)) {
             Ok(true) if peak.step.is_none() => (self.take)(&peak),
@@ -160,6 +184,10 @@ fn merge(job: &mut PeakRecord, step: &PeakRecord) {
 pub fn nothing_found(outcome: &Outcome) -> String {
     match outcome.found {
         0 if outcome.has_failed => "No peak could be read.".into(),
+        0 if outcome.is_own_history => {
+            "Your history is empty. `sbatch --oom-size` and `oom-detect run --size` add to it."
+                .into()
+        }
         0 => "No peaks found. The plugin writes them to the file of its argument peaks=.".into(),
         found => format!("No peaks match the filters, of {} found.", counted(found, "line")),
     }

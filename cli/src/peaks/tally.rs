@@ -10,6 +10,8 @@ use oomreport::{Need, PeakRecord};
 use std::io::Write;
 
 const KB_SECONDS_PER_GIB_HOUR: f64 = (1 << 20) as f64 * 3600.0;
+/// Of each run outside Slurm.
+const NO_JOB: usize = 0;
 const IDS_TOGETHER: usize = 32;
 /// Between the values of a row's keys. No UTF-8 text has it.
 const SEPARATOR: u8 = 0xff;
@@ -156,7 +158,7 @@ impl Tally {
         let node = self.by.contains(&PeaksBy::Node).then_some(&peak.node);
         let (job, row) = (peak.job as usize, place as u32 + 1);
         let counted_in = &mut self.counted_in.entry((node, job / IDS_TOGETHER))[job % IDS_TOGETHER];
-        let jobs = u64::from(std::mem::replace(counted_in, row) != row);
+        let jobs = u64::from(std::mem::replace(counted_in, row) != row || job == NO_JOB);
         self.rows[place].add(Sums { jobs, ..Sums::of(peak) });
     }
 

@@ -7,23 +7,30 @@ mod kills;
 mod place;
 mod relay;
 mod retry;
+mod size;
 mod tasks;
 mod victim;
 mod watch;
 mod wrapped;
 
+pub use size::SERIES;
+
 use crate::args;
 use crate::terminal::{shown, warn};
 use oomreport::Line;
-use oomwatch::options::Options;
+use oomwatch::options::{Options, USUAL_RETRIES};
 use relay::Relay;
+use size::Sizing;
 use std::io::{self, ErrorKind, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use watch::Watch;
 use wrapped::{Signals, Wrapped};
 
 pub fn run(args: &args::Run) -> ! {
-    let (retries, retries_always) = args.retry().unwrap_or_default();
+    let place = place::Place::find().unwrap_or_else(|reason| cannot_watch(args, reason));
+    let history = Sizing::choose(args, &place);
+    let implied = if history.is_some() && place.slurm.is_some() { USUAL_RETRIES } else { 0 };
+    let (retries, retries_always) = args.retry().unwrap_or((implied, false));
     let options = Options {
         warning: args.warn,
         action: args.action,
@@ -31,13 +38,12 @@ pub fn run(args: &args::Run) -> ! {
         retries_always,
         peak: args.peak,
     };
-    let place = place::Place::find().unwrap_or_else(|reason| cannot_watch(args, reason));
     let signals = Signals::block().unwrap_or_else(|error| cannot_watch(args, &error.to_string()));
     let relay = Relay::start().unwrap_or_else(|error| {
         signals.unblock();
         cannot_watch(args, &error.to_string())
     });
-    let watch = Watch::new(place, options, &relay);
+    let watch = Watch::new(place, options, history.map(|it| Sizing::start(it, args)), &relay);
     let mut wrapped = Wrapped::spawn(&args.command, signals, relay)
         .unwrap_or_else(|it| does_not_start(args, &it));
     // A fault of ours must not end the command.

@@ -3,7 +3,10 @@
 use super::place::Place;
 use super::say;
 use oom_detect_monitor::own_output::OwnOutput;
-use oom_detect_monitor::retry::{self, ArrayShape, Attempt, Hold, Outputs, Pace, Session, Wish};
+use oom_detect_monitor::retry::{
+    self, ArrayShape, Attempt, Hold, Outputs, Pace, Session, Tried, Wish,
+};
+use oom_detect_monitor::sizing::SizedJob;
 use oomreport::{Coverage, Line, Outcome};
 use oomslurm::conf::Conf;
 use oomslurm::queue::{Job, NamedJob};
@@ -38,10 +41,14 @@ impl Hold for Alive {
     }
 }
 
-/// The retry's sentences name the plugin's option.
-fn say_as_run(lines: impl IntoIterator<Item = Line>) {
+/// These sentences name the plugin's options.
+pub fn say_as_run(lines: impl IntoIterator<Item = Line>) {
     say(lines.into_iter().map(|mut line| {
-        line.text = line.text.replace("--oom-retry", "--retry");
+        line.text = line
+            .text
+            .replace("--oom-size had", "`oom-detect size` had")
+            .replace("--oom-retry", "--retry")
+            .replace("--oom-size", "--size");
         line
     }));
 }
@@ -69,24 +76,39 @@ pub fn prepare(place: &Place) -> bool {
     false
 }
 
-pub fn attempt(context: &Context, options: Options, handoff: &Handoff) {
-    let Context { step, request, .. } = context;
+/// Gives `work` Slurm's commands, for as long as we can keep the job running.
+pub fn with_slurm<T>(Context { step, .. }: &Context, work: impl FnOnce(&Session) -> T) -> T {
     let slurm = Programs::on_the_path(COMMAND_LIMIT);
     let (hold, pace) = (Alive(Cell::new(true)), Pace { patience: HOLD_LIMIT, ..Pace::REAL });
     let read_conf = || Conf::of_controller(&slurm).unwrap_or_default();
     let owner = User { uid: step.uid, gid: nix::unistd::getgid().as_raw() };
-    let session = Session::new(&slurm, &read_conf, &hold, pace, (step.job, &step.node), owner);
-    let wish = Wish {
+    work(&Session::new(&slurm, &read_conf, &hold, pace, (step.job, &step.node), owner))
+}
+
+pub fn attempt(
+    session: &Session,
+    context: &Context,
+    options: Options,
+    mut handoff: Handoff,
+    sized: Option<&SizedJob>,
+) -> Tried {
+    let (Context { step, request, .. }, owner) = (context, session.owner);
+    let mut wish = Wish {
         retries: options.retries,
         always: options.retries_always,
         warning_signal: options.warning.and_then(|it| it.signal()),
+        free_retries: 0,
     };
     let job = session.ask_while_held();
+    sized
+        .zip(job.as_ref())
+        .into_iter()
+        .for_each(|(sized, job)| sized.prepare_the_retry(job, &mut handoff, &mut wish));
     let (outcome, resize) = job.as_ref().map_or((Outcome::Failed, None), |job| {
         let appends = request.appends.unwrap_or_else(|| session.conf().is_on("JobFileAppend"));
-        let files = if appends { Some(Vec::new()) } else { output_files(&slurm, job) };
+        let files = if appends { Some(Vec::new()) } else { output_files(session.slurm, job) };
         let outputs = Outputs { files, uid: owner.uid, groups: vec![owner.gid] };
-        Attempt { session: &session, wish, handoff, job, on_progress: &|_, _| {} }.run(&outputs)
+        Attempt { session, wish, handoff: &handoff, job, on_progress: &|_, _| {} }.run(&outputs)
     });
     let run = request.restarts.unwrap_or(0) + 1;
     let had_kb = step.allocated_kb.filter(|_| outcome.runs_again());
@@ -104,8 +126,9 @@ pub fn attempt(context: &Context, options: Options, handoff: &Handoff) {
     if let (Outcome::Requeued(_), Some(resize), Some(job), Some(shape)) =
         (outcome, resize, &job, ArrayShape::of(request))
     {
-        say_as_run(retry::let_the_array_learn(&session, shape, job, resize));
+        say_as_run(retry::let_the_array_learn(session, shape, job, resize));
     }
+    Tried { handoff, outcome, resize }
 }
 
 /// The script can have redirected its own descriptors, so Slurm is asked which files the next run would empty.

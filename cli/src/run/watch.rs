@@ -4,6 +4,7 @@ use super::guard::{Guard, Wake};
 use super::kills::Counters;
 use super::place::{Place, number};
 use super::relay::Relay;
+use super::size::Sizing;
 use super::tasks::Tasks;
 use super::victim::{Blame, Judge};
 use super::wrapped::Wrapped;
@@ -11,8 +12,10 @@ use super::{retry, say};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal;
 use oom_detect_monitor::own_output::OwnOutput;
+use oom_detect_monitor::retry::{Session, Tried};
+use oom_detect_monitor::sizing::{self, JobEnd, SizedJob};
 use oomreport::{
-    Certainty, Coverage, EarlierRun, EndedRun, Ending, JobMemory, Line, SeenKill, Whose,
+    Certainty, Coverage, EarlierRun, EndedRun, Ending, JobMemory, Line, PeakRecord, SeenKill, Whose,
 };
 use oomsample::cgroups::{self, Members};
 use oomsample::{Alert, AlertKind, LinuxNode, Sampler, Scope, Settings};
@@ -20,7 +23,7 @@ use oomslurm::{Programs, control};
 use oomwatch::handoff::{Handoff, Script};
 use oomwatch::options::{Action, Options};
 use oomwatch::signals;
-use oomwatch::timing::COMMAND_LIMIT;
+use oomwatch::timing::{COMMAND_LIMIT, LAST_WRITE_LIMIT};
 use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::AsFd;
@@ -40,6 +43,10 @@ pub struct Watch {
     place: Place,
     options: Options,
     can_retry: bool,
+    started: Instant,
+    /// It becomes `sized` when that is first needed.
+    sizing: Option<Sizing>,
+    sized: Option<SizedJob>,
     output: Option<OwnOutput>,
     tasks: Tasks,
     sampler: Sampler<LinuxNode>,
@@ -61,7 +68,7 @@ pub struct Watch {
 
 impl Watch {
     /// Call it before the command starts.
-    pub fn new(place: Place, options: Options, relay: &Relay) -> Self {
+    pub fn new(place: Place, options: Options, sizing: Option<Sizing>, relay: &Relay) -> Self {
         let Place { hierarchy, leaf, job, .. } = &place;
         let (counters, tasks) = (Counters::new(&place), Tasks::join(&place));
         let scope = Scope {
@@ -74,7 +81,7 @@ impl Watch {
             has_only_descendants: place.is_shared,
             marks: tasks.marks(job),
         };
-        let wants_peak = options.peak != Some(false);
+        let wants_peak = options.peak != Some(false) || sizing.is_some();
         let settings = Settings {
             longest_pause: LONGEST_SAMPLE_PAUSE,
             warn_percent: options.warning.map(|it| it.percent),
@@ -97,6 +104,9 @@ impl Watch {
                 .slurm
                 .as_ref()
                 .and_then(|it| OwnOutput::new(io::stderr().as_fd(), it.step.job)),
+            started: Instant::now(),
+            sizing,
+            sized: None,
             seen_kills: guard.kills(),
             judge: Judge::new(is_alone),
             unjudged_kills: 0,
@@ -113,6 +123,13 @@ impl Watch {
             counters,
             guard,
         }
+    }
+
+    fn sized(&mut self) -> Option<&SizedJob> {
+        if let Some(sizing) = self.sizing.take() {
+            self.sized = sizing.into_job(&self.place, self.can_retry);
+        }
+        self.sized.as_ref()
     }
 
     fn stops(&self) -> bool {
@@ -282,6 +299,17 @@ impl Watch {
         if signal.is_some() && self.handoff.as_ref().is_none_or(|it| !it.is_kill()) {
             self.handoff = Some(Handoff::of_a_warning(&job));
         }
+        let ends = kind.is_a_slowdown()
+            && self.handoff.is_none()
+            && self.can_retry
+            && self.sized().is_some_and(SizedJob::is_lowered);
+        let may_requeue = |context| {
+            retry::with_slurm(context, |session| session.ask().is_some_and(|it| it.may_requeue))
+        };
+        if ends && self.place.slurm.as_ref().is_some_and(may_requeue) {
+            self.handoff = Some(Handoff::of_a_shortage(&job, Script::EndedForASlowdown));
+            self.stop();
+        }
         match kind {
             AlertKind::NoLimit => {
                 say([Line::note("--warn has no effect, because there is no memory limit.")])
@@ -316,15 +344,22 @@ impl Watch {
                 self.victims, self.place.node
             ))]);
         }
-        self.tell_the_peak(status.success(), wrapped.was_interrupted);
-        let Some(context) = &self.place.slurm else { return };
-        let handoff = self.handoff.as_ref().filter(|it| match it.script {
+        let run = self.ended_run(status.success(), wrapped.was_interrupted);
+        if self.options.peak != Some(false) && !self.place.plugin_tells_the_peak() {
+            run.iter().for_each(|run| say(run.lines()));
+        }
+        self.sized();
+        let Some(context) = &self.place.slurm else { return self.learn(None, run, None) };
+        let handoff = self.handoff.clone().filter(|it| match it.script {
+            _ if !self.can_retry => false,
             Script::WarnedUntil(time) => jiff::Timestamp::now() <= time && !status.success(),
             _ => !status.success() || (self.has_stopped && self.victims > 0),
         });
-        if let Some(handoff) = handoff.filter(|_| self.can_retry) {
-            retry::attempt(context, self.options, handoff);
-        }
+        retry::with_slurm(context, |session| {
+            let tried = handoff
+                .map(|it| retry::attempt(session, context, self.options, it, self.sized.as_ref()));
+            self.learn(Some(session), run, tried.as_ref());
+        });
         let has_other_tasks =
             self.place.coverage == Coverage::OneStep && number("SLURM_STEP_NUM_TASKS") > Some(1);
         if self.has_stopped && has_other_tasks {
@@ -336,7 +371,26 @@ impl Watch {
         }
     }
 
-    fn tell_the_peak(&mut self, has_succeeded: bool, was_interrupted: bool) {
+    fn learn(&self, session: Option<&Session>, run: Option<EndedRun>, retry: Option<&Tried>) {
+        let Some((sized, run)) = self.sized.as_ref().zip(run) else { return };
+        let record = PeakRecord {
+            run_time_s: Some(self.started.elapsed().as_secs()),
+            kills: Some(self.victims.max((run.ending == Ending::LostAProcess).into())),
+            slowed_down: Some(run.ending == Ending::SlowedDown),
+            ..PeakRecord::of(&run, jiff::Timestamp::now())
+        };
+        let run = sizing::measured(&run, &record, false);
+        let end = JobEnd {
+            run: Some(&run),
+            has_succeeded: run.ending == Ending::Succeeded,
+            handoff: self.handoff.as_ref(),
+            retry,
+        };
+        sized.conclude(session, end, LAST_WRITE_LIMIT, &|line| retry::say_as_run([line]));
+    }
+
+    /// `None` for all but the last of a step's tasks on this node.
+    fn ended_run(&mut self, has_succeeded: bool, was_interrupted: bool) -> Option<EndedRun> {
         let slurm = self.place.slurm.as_ref();
         let output = &self.output;
         let ending = match self.ending {
@@ -346,12 +400,9 @@ impl Watch {
             Ending::Succeeded if !has_succeeded => Ending::Failed,
             ending => ending,
         };
-        let Some((ending, of_all_tasks)) = self.tasks.leave(ending, &self.sampler.final_workload())
-        else {
-            return;
-        };
-        if self.options.peak == Some(false) || self.place.plugin_tells_the_peak() {
-            return;
+        let (ending, of_all_tasks) = self.tasks.leave(ending, &self.sampler.final_workload())?;
+        if self.options.peak == Some(false) && self.sizing.is_none() && self.sized.is_none() {
+            return None;
         }
         let measurement =
             match self.place.is_shared {
@@ -363,7 +414,6 @@ impl Watch {
                 }
                 false => self.sampler.measurement(of_all_tasks),
             };
-        let Some(measurement) = measurement else { return };
         let run_before = slurm.and_then(|it| it.request.restarts).filter(|&count| count > 0);
         let earlier_run = run_before.map(|run| {
             let had_kb = output.as_ref().and_then(|it| it.requeued_at_kb(run));
@@ -376,14 +426,13 @@ impl Watch {
             nodes
                 .or(number("SLURM_STEP_NUM_NODES")
                     .filter(|_| self.place.coverage == Coverage::OneStep));
-        let run = EndedRun {
+        Some(EndedRun {
             job: self.job_memory(0),
-            measurement,
+            measurement: measurement?,
             ending,
             coverage: self.place.coverage,
             other_nodes: nodes.unwrap_or(1).saturating_sub(1),
             earlier_run,
-        };
-        say(run.lines());
+        })
     }
 }

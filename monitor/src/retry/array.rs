@@ -41,47 +41,78 @@ impl ArrayShape {
     }
 }
 
+/// An array's elements that have not started. They share one record, which has the array's own id.
+pub struct Unstarted {
+    pub job: Job,
+    array: u32,
+    elements: Vec<Element>,
+    others: Vec<Element>,
+}
+
+impl Unstarted {
+    /// The list of the elements costs more, and so is asked for only if their record `is_wanted`.
+    pub fn find(session: &Session, array: u32, is_wanted: impl Fn(&Job) -> bool) -> Option<Self> {
+        let job = logged(Job::one(session.slurm, array))
+            .filter(|it| it.is_pending() && it.restarts == 0 && is_wanted(it))?;
+        let (mut elements, others): (Vec<_>, Vec<_>) = logged(Element::all(session.slurm, array))?
+            .into_iter()
+            .partition(|it| it.raw_id == array);
+        elements.sort_by_key(|it| it.index);
+        let range = elements.first()?.index..=elements.last()?.index;
+        // Naming only some of the range would split each into a record of its own.
+        (!others.iter().any(|it| range.contains(&it.index))).then_some(Self {
+            job,
+            array,
+            elements,
+            others,
+        })
+    }
+
+    pub fn count(&self) -> u64 {
+        self.elements.len() as u64
+    }
+
+    /// Returns them as they are afterwards.
+    pub fn resize(&self, session: &Session, resize: Resize) -> Option<Job> {
+        let (first, last) = (self.elements.first()?.index, self.elements.last()?.index);
+        // An element that has started since makes Slurm report an error, and the rest still change.
+        logged(resize.send(
+            session,
+            &self.job,
+            &JobId::parse(&format!("{}_[{first}-{last}]", self.array))?,
+        ));
+        logged(Job::one(session.slurm, self.array)).filter(Job::is_pending)
+    }
+}
+
 /// Call it when this element has been requeued with `resize`.
 pub fn learn(session: &Session, shape: ArrayShape, element: &Job, resize: Resize) -> Option<Line> {
     let JobId::Element { array, index } = element.id else { return None };
     if element.restarts > 0 || !shape.has_a_look(index) {
         return None;
     }
-    // Those that have not started share one record, which has the array's own id.
-    let waiting =
-        logged(Job::one(session.slurm, array)).filter(|it| it.is_pending() && it.restarts == 0)?;
-    if !resize
-        .value_of(&waiting)
-        .map_or(waiting.total_mb() == element.total_mb(), |mb| mb == resize.old.mb())
-    {
-        return None;
-    }
-    let (unstarted, others): (Vec<_>, Vec<_>) =
-        logged(Element::all(session.slurm, array))?.into_iter().partition(|it| it.raw_id == array);
-    let (first, last) =
-        (unstarted.iter().min_by_key(|it| it.index)?, unstarted.iter().map(|it| it.index).max()?);
+    let has_the_old_size = |job: &Job| {
+        resize
+            .value_of(job)
+            .map_or(job.total_mb() == element.total_mb(), |mb| mb == resize.old.mb())
+    };
+    let waiting = Unstarted::find(session, array, has_the_old_size)?;
+    let old_sizes_mb = waiting.elements.first()?.sizes_mb;
     let has_grown = |it: &&Element| {
-        it.restarts > 0 && (it.sizes_mb > first.sizes_mb || it.raw_id == element.raw_id)
+        it.restarts > 0 && (it.sizes_mb > old_sizes_mb || it.raw_id == element.raw_id)
     };
     // The controller forgets elements that have ended. Those count as started, and as not retried.
-    let (retried, count) = (others.iter().filter(has_grown).count() as u64, unstarted.len() as u64);
-    let started = shape.size.checked_sub(count)?;
-    // Naming only some of the range would split each into a record of its own.
-    let is_one_range = !others.iter().any(|it| (first.index..=last).contains(&it.index));
-    if retried < LEAST_RETRIED || retried * 2 <= started || !is_one_range {
+    let (retried, started) = (
+        waiting.others.iter().filter(has_grown).count() as u64,
+        shape.size.checked_sub(waiting.count())?,
+    );
+    if retried < LEAST_RETRIED || retried * 2 <= started {
         return None;
     }
-    // An element that has started since makes Slurm report an error, and the rest still change.
-    logged(resize.send(
-        session,
-        element,
-        &JobId::parse(&format!("{array}_[{}-{last}]", first.index))?,
-    ));
-    let after = logged(Job::one(session.slurm, array)).filter(Job::is_pending)?;
     resize
-        .check(&waiting, &after)
+        .check(&waiting.job, &waiting.resize(session, resize)?)
         .filter(|it| it.runs_again())
-        .map(|_| Line::array_has_learned(retried, started, count, resize.new))
+        .map(|_| Line::array_has_learned(retried, started, waiting.count(), resize.new))
 }
 
 #[cfg(test)]

@@ -18,6 +18,15 @@ pub struct Wish {
     /// The script is safe to run again from any point.
     pub always: bool,
     pub warning_signal: Option<Signal>,
+    /// So many of the job's requeues do not count, because `--oom-size` caused them.
+    pub free_retries: u32,
+}
+
+/// What came of an attempt.
+pub struct Tried {
+    pub handoff: Handoff,
+    pub outcome: Outcome,
+    pub resize: Option<Resize>,
 }
 
 pub struct Attempt<'a> {
@@ -85,7 +94,7 @@ impl Attempt<'_> {
 
     /// Every requeue counts, unless the accounting shows that it was not ours.
     fn has_tries_left(&self) -> bool {
-        let (job, allowed) = (self.job, u32::from(self.wish.retries));
+        let (job, allowed) = (self.job, u32::from(self.wish.retries) + self.wish.free_retries);
         let others = || {
             let runs =
                 accounting::runs(self.session.slurm, &job.id, job.raw_id).unwrap_or_default();

@@ -1,7 +1,8 @@
 //! What the batch step's helper does when the script has ended: it gathers the steps' handoffs, and makes the attempt.
 
 use super::session::{Session, logged};
-use super::{ArrayShape, Attempt, Outputs, Wish, admin_comment, array};
+use super::{ArrayShape, Attempt, Outputs, Tried, Wish, admin_comment, array};
+use crate::sizing::{JobEnd, SizedJob};
 use crate::writer;
 use jiff::Timestamp;
 use nix::sys::signal::Signal;
@@ -10,7 +11,8 @@ use oomslurm::queue::Job;
 use oomwatch::cgroups::{Attributes, Members};
 use oomwatch::context::Context;
 use oomwatch::handoff::{EpilogHold, ForEpilog, Handoff, Script, TOPIC};
-use oomwatch::protocol::{Channel, Received};
+use oomwatch::protocol::{Channel, Order, Received};
+use oomwatch::timing::FOLLOW_LIMIT;
 use oomwatch::{log, signals};
 use std::cell::RefCell;
 use std::fs::File;
@@ -20,26 +22,48 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 /// `descriptors` are the step's stderr, and the channel at which the script's own wait.
-pub fn run(
+pub fn conclude(session: &Session, order: &Order, script_status: i32, descriptors: Vec<OwnedFd>) {
+    let (context, status) = (&order.context, ExitStatus::from_raw(script_status));
+    let mut descriptors = descriptors.into_iter();
+    let (stderr, outputs) = (descriptors.next(), descriptors.next());
+    let say = |line: Line| say(stderr.as_ref(), &line);
+    let sized = SizedJob::of_the_plugin(context);
+    let own = order.handoff.clone();
+    let retry = (context.retries() > 0)
+        .then(|| retry(session, context, own, status, outputs, sized.as_ref(), &say))
+        .flatten();
+    let end = JobEnd {
+        run: order.run.as_deref(),
+        has_succeeded: status.success(),
+        handoff: order.handoff.as_ref(),
+        retry: retry.as_ref(),
+    };
+    sized.iter().for_each(|job| job.conclude(Some(session), end, FOLLOW_LIMIT, &say));
+}
+
+fn retry(
     session: &Session,
     context: &Context,
     own: Option<Handoff>,
-    script_status: i32,
-    descriptors: Vec<OwnedFd>,
-) {
-    let (status, options) = (ExitStatus::from_raw(script_status), context.request.options);
+    status: ExitStatus,
+    output_channel: Option<OwnedFd>,
+    sized: Option<&SizedJob>,
+    say: &dyn Fn(Line),
+) -> Option<Tried> {
+    let options = context.request.options;
     let warning_signal = options.warning.and_then(|it| it.signal());
     // With `--oom-action=continue`, a script that succeeds has dealt with the kill itself.
     let always = options.retries_always && (context.stops() || !status.success());
-    let wish = Wish { retries: context.retries(), always, warning_signal };
+    let mut wish = Wish { retries: context.retries(), always, warning_signal, free_retries: 0 };
     if !status.success() {
         // Slurm would do so next. A requeue would first wake them with SIGCONT and SIGTERM.
         signals::kill_parents_first(context.users(Members::Processes));
     }
-    let Some((handoff, job)) = gather(session, context, own, status, wish) else { return };
-
-    let mut descriptors = descriptors.into_iter();
-    let stderr = descriptors.next();
+    let (mut handoff, job) = gather(session, context, own, status, wish)?;
+    sized
+        .zip(job.as_ref())
+        .into_iter()
+        .for_each(|(sized, job)| sized.prepare_the_retry(job, &mut handoff, &mut wish));
     let epilog_hold = RefCell::new(EpilogHold::new(context));
     let restarts = job.as_ref().map(|it| it.restarts);
     let note = |outcome: Outcome, is_last: bool| {
@@ -56,24 +80,24 @@ pub fn run(
     };
     let (outcome, resize) = job.as_ref().map_or((Outcome::Failed, None), |job| {
         let attempt = Attempt { session, wish, handoff: &handoff, job, on_progress: &note };
-        attempt.run(&outputs(session, context, descriptors.next()))
+        attempt.run(&outputs(session, context, output_channel))
     });
     note(outcome, true);
     if let Some((job, kb)) =
         job.as_ref().zip(context.allocated_kb()).filter(|_| outcome.runs_again())
     {
-        say(stderr.as_ref(), &Line::was_too_little(job.restarts + 1, kb));
+        say(Line::was_too_little(job.restarts + 1, kb));
     }
     if handoff.is_kill() || outcome != Outcome::Ended {
-        say(stderr.as_ref(), &Line::note(outcome.sentence()));
+        say(Line::note(outcome.sentence()));
     }
     session.hold.release();
     if let (Outcome::Requeued(_), Some(resize), Some(job), Some(shape)) =
         (outcome, resize, &job, ArrayShape::of(&context.request))
     {
-        let line = array::learn(session, shape, job, resize);
-        line.iter().for_each(|line| say(stderr.as_ref(), line));
+        array::learn(session, shape, job, resize).into_iter().for_each(say);
     }
+    Some(Tried { handoff, outcome, resize })
 }
 
 /// The handoff that speaks for the job, if there is a reason for a retry, and the job as the controller has it.
@@ -143,6 +167,7 @@ fn still_counts(
             return ended <= until
                 && !matches!(signal, Some(Signal::SIGKILL | Signal::SIGTERM | Signal::SIGINT));
         }
+        Script::EndedForASlowdown => return status.signal() == Some(libc::SIGKILL),
         Script::HeldUntil(_) | Script::WentOn => {}
     }
     true

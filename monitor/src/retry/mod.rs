@@ -16,7 +16,8 @@ mod resize;
 mod session;
 pub(crate) mod srun_step;
 
-pub use array::{ArrayShape, learn as let_the_array_learn};
-pub use attempt::{Attempt, Wish};
+pub use array::{ArrayShape, Unstarted, learn as let_the_array_learn};
+pub use attempt::{Attempt, Tried, Wish};
 pub use kept_output::Outputs;
+pub use resize::Resize;
 pub use session::{Hold, Pace, Session, logged};

@@ -53,6 +53,15 @@ pub fn tell_the_batch_step(session: &Session, context: &Context, handoff: &Hando
     }
 }
 
+/// The batch step then finds the handoff, as after a kill. A slow job is better than a lost one, so Slurm is asked first.
+pub fn end_the_slow_job(session: &Session, context: &Context, handoff: &Handoff) {
+    if session.ask().is_some_and(|job| job.may_requeue && job.runs_on(session.node))
+        && handoff.post_for_the_batch_step(context)
+    {
+        kill_the_script_here(context);
+    }
+}
+
 fn forbids_a_retry(handoff: &Handoff, context: &Context) -> bool {
     handoff.script == Script::WentOn && !context.request.options.retries_always
 }

@@ -80,9 +80,10 @@ impl Case {
         let (output, (scripts, helpers)) = (File::create(&path).unwrap(), Channel::pair().unwrap());
         scripts.send(&true, &[output.as_fd(), output.as_fd()]).unwrap();
         let order = Order {
-            duty: Duty::Retry { script_status: self.script_status },
+            duty: Duty::Conclude { script_status: self.script_status },
             context: self.context.clone(),
             handoff: Some(self.handoff.clone()),
+            run: None,
             hold_ends: SystemTime::now(),
         };
         let pace = Pace { pause: Duration::from_millis(10), patience: Duration::from_secs(2) };
@@ -255,7 +256,9 @@ fn an_array_learns_once_most_of_its_elements_needed_more() {
         let (changes, told, _) = case.run();
         assert_eq!(
             changes.get(2).map(String::as_str),
-            learns.then_some("root scontrol --uid=alice update JobId=100_[6-9] MinMemoryNode=171")
+            learns.then_some(
+                "root scontrol --uid=alice update JobId=100_[6-9] MinMemoryNode=171 MinCPUsNode=1"
+            )
         );
         assert_eq!(
             told.contains(

@@ -29,6 +29,8 @@ pub enum Script {
     HeldUntil(Timestamp),
     /// Nothing was killed. The job got its warning's signal, which counts until that time.
     WarnedUntil(Timestamp),
+    /// Nothing was killed. We have ended the script, because the size that we gave it slowed it down.
+    EndedForASlowdown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,7 +94,7 @@ impl Handoff {
     }
 
     pub fn is_kill(&self) -> bool {
-        !matches!(self.script, Script::WarnedUntil(_))
+        !matches!(self.script, Script::WarnedUntil(_) | Script::EndedForASlowdown)
     }
 
     /// Of several, the greatest speaks for the job: a kill before a warning, a script that went on before
@@ -104,7 +106,7 @@ impl Handoff {
             .and_then(|(new, old)| new.saturating_mul(100).checked_div(old));
         (
             self.is_kill(),
-            self.script == Script::WentOn,
+            matches!(self.script, Script::WentOn | Script::EndedForASlowdown),
             growth.filter(|_| !self.is_steps_limit),
             self.suggested_kb.is_some(),
         )

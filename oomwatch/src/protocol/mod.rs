@@ -10,13 +10,14 @@ use crate::context::{Context, Event};
 use crate::handoff::Handoff;
 use crate::log::{self, LogEntry};
 use crate::scanner::Reason;
+use crate::sizing::{Answer, MeasuredRun};
 use crate::step::Step;
 use serde::{Deserialize, Serialize};
 use std::time::SystemTime;
 
 /// A monitor serves only a plugin that passes it this same text.
 /// Raise the last number with every change to a message or to the checkpoint.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol8");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+protocol9");
 
 /// What the monitor's program is to do, as its first argument.
 pub mod role {
@@ -25,6 +26,8 @@ pub mod role {
     pub const MONITOR: &str = "watch";
     pub const LAUNCH_HELPER: &str = "launch-helper";
     pub const HELPER: &str = "help";
+    /// Answer the `Question` of `sbatch --oom-size`.
+    pub const SIZE: &str = "size";
 }
 
 /// The channel is the program's standard input. The step's id is only there for `ps`.
@@ -80,6 +83,7 @@ pub enum ToHook {
     Synced {
         number: u64,
         handoff: Option<Handoff>,
+        run: Option<Box<MeasuredRun>>,
     },
     /// From the helper: the step may end.
     Release,
@@ -87,6 +91,8 @@ pub enum ToHook {
     Launched {
         pid: u32,
     },
+    /// For `sbatch`.
+    Size(Box<Answer>),
 }
 
 /// The helper's one message.
@@ -95,6 +101,7 @@ pub struct Order {
     pub duty: Duty,
     pub context: Context,
     pub handoff: Option<Handoff>,
+    pub run: Option<Box<MeasuredRun>>,
     /// When the hook stops waiting. On a busy node, the helper can start much later than the hook's wait.
     pub hold_ends: SystemTime,
 }
@@ -105,9 +112,11 @@ pub enum Duty {
     StopStep,
     /// Gets an `srun` step's handoff to the batch step. After a kill it also ends the script.
     TellBatchStep,
-    /// Decides whether the job runs again. The script has ended with this wait status.
+    /// Ends the script of a job that `--oom-size` has slowed down, so that it runs again.
+    EndSlowJob,
+    /// Decides whether the job runs again, and adds it to the user's history. The script has ended with this wait status.
     /// The message carries the step's stderr, and the channel with the script's own descriptors.
-    Retry { script_status: i32 },
+    Conclude { script_status: i32 },
 }
 
 /// Sends what waits for slurmd's log. Returns false if some is left: the socket fills up while no hook reads it.
