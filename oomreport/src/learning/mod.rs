@@ -129,7 +129,7 @@ impl Learner<'_> {
         let kb = match retries {
             _ if had_kb >= request_kb => return blind_kb,
             0 => percent(had_kb, MARGIN_PERCENT),
-            ..RETRIES_BELOW_THE_REQUEST => {
+            1..RETRIES_BELOW_THE_REQUEST => {
                 blind_kb.max((had_kb as f64 * request_kb as f64).sqrt() as u64)
             }
             _ => request_kb,

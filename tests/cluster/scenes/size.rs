@@ -6,7 +6,8 @@ const START: &str = "export XDG_STATE_HOME=$PWD/state; retries";
 
 /// The sizes in the output's lines that start with this word.
 fn sizes_mb(text: &str, word: &str) -> Vec<u64> {
-    let words = text.lines().filter_map(|line| line.strip_prefix(word)).flat_map(str::split_whitespace);
+    let words =
+        text.lines().filter_map(|line| line.strip_prefix(word)).flat_map(str::split_whitespace);
     words.filter_map(|it| it.strip_suffix('M')?.parse().ok()).collect()
 }
 
@@ -23,10 +24,17 @@ scene!(
          install_package; as alice oom-detect peaks; find /home/alice/.local ! -user alice -o -perm /077"#
     ),
     |run| {
-        let (runs, next) = (sizes_mb(&run.stdout, "run: COMPLETED 0"), sizes_mb(&run.stdout, "next"));
-        assert!(runs[..2] == [900; 2] && (83..=100).contains(&runs[4]) && next[0] > 300, "{runs:?} {next:?}");
-        run.prints("outlier: COMPLETED 3 900M\ndone\n").prints("afresh 901M 900M\n").prints("\nfit.sh ");
-        run.says("\"fit.sh\" has 1 of the 2 successful runs").says("instead of 900M: that is an estimate from 4 earlier runs");
+        let (runs, next) =
+            (sizes_mb(&run.stdout, "run: COMPLETED 0"), sizes_mb(&run.stdout, "next"));
+        assert!(
+            runs[..2] == [900; 2] && (83..=100).contains(&runs[4]) && next[0] > 300,
+            "{runs:?} {next:?}"
+        );
+        run.prints("outlier: COMPLETED 3 900M\ndone\n")
+            .prints("afresh 901M 900M\n")
+            .prints("\nfit.sh ");
+        run.says("\"fit.sh\" has 1 of the 2 successful runs")
+            .says("instead of 900M: that is an estimate from 4 earlier runs");
         assert!(!run.stdout.contains("/home/alice"));
     }
 );
@@ -48,7 +56,10 @@ scene!(
     |run| {
         let sizes = sizes_mb(&run.stdout, "job: COMPLETED 0");
         assert!(sizes.len() == 3 && sizes[0] < 300 && sizes[1] < 200 && sizes[2] < 25, "{sizes:?}");
-        run.prints("\n1\n").says("The job gets --mem=").says("instead of 450M").says("instead of 50M");
+        run.prints("\n1\n")
+            .says("The job gets --mem=")
+            .says("instead of 450M")
+            .says("instead of 50M");
     }
 );
 
@@ -69,11 +80,23 @@ scene!(
     ),
     |run| {
         let (lowered, kept) = (sizes_mb(&run.stdout, "lowered"), sizes_mb(&run.stdout, "kept"));
-        assert!(lowered.len() == 2 && lowered.iter().all(|&mb| mb < 70) && kept == [500; 13], "{lowered:?} {kept:?}");
+        assert!(
+            lowered.len() == 2 && lowered.iter().all(|&mb| mb < 70) && kept == [500; 13],
+            "{lowered:?} {kept:?}"
+        );
         run.prints("from a pipe: 1\nwhole 0\n");
         for reason in [
-            "cannot be requeued", "can span several nodes", "has --oom-retry=0", "has --oom-action=continue", "--export-file", "is heterogeneous",
-            "all of a node's memory", "give it a key", "works only with sbatch", "has not switched on", "Submit it without that option",
+            "cannot be requeued",
+            "can span several nodes",
+            "has --oom-retry=0",
+            "has --oom-action=continue",
+            "--export-file",
+            "is heterogeneous",
+            "all of a node's memory",
+            "give it a key",
+            "works only with sbatch",
+            "has not switched on",
+            "Submit it without that option",
         ] {
             run.says(reason);
         }
@@ -97,10 +120,14 @@ scene!(
          scontrol update job=$job Requeue=0; touch go; await_the_history; cat out >&2; echo sizes $(offered "${{sized[@]}}" --wrap true)"#
     ),
     |run| {
-        run.prints("COMPLETED\nCOMPLETED\nFAILED\nCOMPLETED\nCOMPLETED\n").prints("succeeded succeeded cancelled cancelled\n");
+        run.prints("COMPLETED\nCOMPLETED\nFAILED\nCOMPLETED\nCOMPLETED\n")
+            .prints("succeeded succeeded cancelled cancelled\n");
         let sizes = sizes_mb(&run.stdout, "sizes");
         assert!(sizes[0] < 160 && sizes[1..] == [sizes[0], 500], "{sizes:?}");
-        assert_eq!(run.stderr.matches("--oom-size had lowered this job's memory from 500M to ").count(), 2);
+        assert_eq!(
+            run.stderr.matches("--oom-size had lowered this job's memory from 500M to ").count(),
+            2
+        );
     }
 );
 
@@ -116,7 +143,10 @@ scene!(
     ),
     |run| {
         assert!(sizes_mb(&run.stdout, "job: COMPLETED 1")[0] > 330 && run.victims.is_empty());
-        run.prints("out:1\n").prints(".run1:0\n").says("so --oom-retry runs it again").says("RESULT");
+        run.prints("out:1\n")
+            .prints(".run1:0\n")
+            .says("so --oom-retry runs it again")
+            .says("RESULT");
     }
 );
 
@@ -129,7 +159,8 @@ scene!(
          awk '{{ sum += $1; restarts += $2 }} END {{ print NR, restarts, int(100 * sum / NR / 1200) }}' had; grep -c update calls; cat *.out >&2"#
     ),
     |run| {
-        let numbers = Vec::from_iter(run.stdout.split_whitespace().map(|it| it.parse::<u32>().unwrap()));
+        let numbers =
+            Vec::from_iter(run.stdout.split_whitespace().map(|it| it.parse::<u32>().unwrap()));
         assert!(matches!(numbers[..], [40, 0, ..33, 1..=3]), "{numbers:?}");
         run.says("elements that have not started get --mem=");
     }
@@ -156,7 +187,7 @@ scene!(
     format!(
         r#"{START}; task() {{
              head -c $1M /dev/zero >input
-             printf '%s\n' '#!/bin/bash' "#SBATCH -J nf-ALIGN_(sample_$1)" '#SBATCH -o .command.log' '#SBATCH --no-requeue' '#SBATCH --signal B:USR2@30' \
+             printf '%s\n' '#!/bin/bash' '#SBATCH -J '"nf-ALIGN_(sample_$1)" '#SBATCH -o .command.log' '#SBATCH --no-requeue' '#SBATCH --signal B:USR2@30' \
                  '#SBATCH --mem 800M' '#SBATCH --oom-size --requeue --oom-input=input' "trap 'echo \$? >.exitcode' EXIT" "${{2:-hog $(($1 * 10))}}" >.command.run
          }}
          for mb in 4 8 6; do task $mb; learn .command.run; done
@@ -167,7 +198,8 @@ scene!(
     |run| {
         let sizes = sizes_mb(&run.stdout, "sizes");
         assert!((235..300).contains(&sizes[0]) && (70..90).contains(&sizes[1]), "{sizes:?}");
-        run.prints("COMPLETED\n0\n0\nSubmitted batch job").says("from the input's size and 3 earlier runs of \"nf-ALIGN\"");
+        run.prints("COMPLETED\n0\n0\nSubmitted batch job")
+            .says("from the input's size and 3 earlier runs of \"nf-ALIGN\"");
         assert!(run.stdout.ends_with("\nnf-ALIGN.runs\n"));
     }
 );
@@ -182,7 +214,11 @@ scene!(
          until (($(ls | grep -c ^up-) == 50)); do sleep 1; done; flock -u 8; await_the_history
          cat state/*/*/k.runs/*.jsonl | jq -r 'select(.end == "succeeded").job' | sort -u | wc -l; ls state/*/*/k.runs | wc -l"#
     ),
-    |run| assert!(run.stdout.strip_prefix("50\n").is_some_and(|files| files.trim().parse::<u32>().unwrap() <= 20))
+    |run| assert!(
+        run.stdout
+            .strip_prefix("50\n")
+            .is_some_and(|files| files.trim().parse::<u32>().unwrap() <= 20)
+    )
 );
 
 scene!(
@@ -199,8 +235,12 @@ scene!(
     ),
     |run| {
         assert!(sizes_mb(&run.stdout, "damaged: COMPLETED 0")[0] < 70);
-        run.prints("full: COMPLETED 0 500M\nmissing: COMPLETED 0 500M\nhung: COMPLETED 0 500M\n1\n");
-        run.says("cannot be written: No space left").says("cannot be written: Permission denied").says("its disk does not answer");
+        run.prints(
+            "full: COMPLETED 0 500M\nmissing: COMPLETED 0 500M\nhung: COMPLETED 0 500M\n1\n",
+        );
+        run.says("cannot be written: No space left")
+            .says("cannot be written: Permission denied")
+            .says("its disk does not answer");
     }
 );
 
@@ -217,9 +257,13 @@ scene!(
          learn --mem=$(size) -o out --wrap 'exec oom-detect run --size=fit false'; cat out >&2; size"#
     ),
     |run| {
-        let sizes = [sizes_mb(&run.stdout, "run: COMPLETED 0"), sizes_mb(&run.stdout, "last: COMPLETED 0")].concat();
+        let sizes =
+            [sizes_mb(&run.stdout, "run: COMPLETED 0"), sizes_mb(&run.stdout, "last: COMPLETED 0")]
+                .concat();
         assert!(matches!(sizes[..], [900, 900, 83..110, 83..110]), "{sizes:?}");
-        run.prints("outlier: COMPLETED 3 900M\n").says("`oom-detect size` had lowered").lacks("--oom-");
+        run.prints("outlier: COMPLETED 3 900M\n")
+            .says("`oom-detect size` had lowered")
+            .lacks("--oom-");
         assert!(run.stdout.ends_with("\n900M\n"));
     }
 );
