@@ -17,7 +17,7 @@ SHORT_SCENES := $(SCENES) --skip soak:: --skip harm:: --skip workflows::
 # These fit into `make test`. The others take longer, and fast tests have their variations.
 EVERYDAY_SCENES := attribution:: classic:: commands:: faults:: monitor:: outputs:: package:: stop:: \
 	alerts::a_bad alerts::a_job_saves alerts::page_cache devices::a_job_hears \
-	retry::nothing_of_the_script programs::a_threaded lookup::the_note doctor::a_trial_job peak::who_hears peak::one_peak run::a_kill real_jobs::address_space
+	retry::nothing_of_the_script programs::a_threaded lookup::the_note doctor::a_trial_job peak::who_hears peak::one_peak run::a_kill size::a_job_that_could real_jobs::address_space
 comma := ,
 
 .PHONY: build portable install uninstall deb rpm srpm source demo test lint matrix platforms soak recipes bench fuzz
@@ -83,7 +83,7 @@ recipes:
 
 bench:
 	@tools/need rust $(GUEST) ripgrep jq time
-	cargo bench --locked --bench hooks --bench explain --bench run --bench steps --bench run_in_a_job
+	cargo bench --locked --bench hooks --bench explain --bench run --bench steps --bench run_in_a_job --bench submission
 	CELL=24.11-programs cargo bench --locked --bench advice --bench sizes
 
 fuzz:

@@ -5,6 +5,9 @@ use crate::need::room_for_files;
 use crate::{MemoryRequest, PeakRecord};
 use serde::{Deserialize, Serialize};
 
+/// Of one step after a shortage. A damaged number must not make sbatch refuse every later job.
+const MOST_GROWTH: u64 = 8;
+
 /// A line of a user's history, schema 1. It is a line of the peaks file too, whose `name` is the key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HistoryRecord {
@@ -51,7 +54,7 @@ impl HistoryRecord {
             [peak.peak_kb, room_for_files(peak.files_kb.unwrap_or(0)), peak.spare_kb.unwrap_or(0)];
         let used_kb = request.for_limit(parts.into_iter().fold(0, u64::saturating_add));
         let had_kb = request.had_kb().unwrap_or(u64::MAX);
-        let next_kb = self.next_kb.unwrap_or(had_kb);
+        let next_kb = self.next_kb.unwrap_or(had_kb).min(had_kb.saturating_mul(MOST_GROWTH));
         PastRun {
             job: peak.job,
             restarts: peak.restarts.unwrap_or(0),
@@ -63,10 +66,10 @@ impl HistoryRecord {
             was_lowered: self.lowered,
             end: match self.end {
                 StoredEnd::Succeeded => RunEnd::Succeeded,
-                StoredEnd::Requeued => RunEnd::Requeued { next_kb },
-                StoredEnd::Short if request.had_kb().is_some() => RunEnd::Short { next_kb },
-                StoredEnd::Short | StoredEnd::Failed => RunEnd::Failed,
                 StoredEnd::Cancelled => RunEnd::Cancelled,
+                StoredEnd::Requeued if request.had_kb().is_some() => RunEnd::Requeued { next_kb },
+                StoredEnd::Short if request.had_kb().is_some() => RunEnd::Short { next_kb },
+                StoredEnd::Requeued | StoredEnd::Short | StoredEnd::Failed => RunEnd::Failed,
             },
         }
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 /// sbatch's options that decide where a job runs and on how many CPUs. A job in which they differ starts afresh.
-pub const SERIES_OPTIONS: [&str; 17] = [
+pub const SERIES_OPTIONS: [&str; 21] = [
     "mem",
     "mem-per-cpu",
     "mem-per-gpu",
@@ -25,9 +25,13 @@ pub const SERIES_OPTIONS: [&str; 17] = [
     "partition",
     "qos",
     "account",
+    "constraint",
+    "nodelist",
+    "reservation",
+    "clusters",
 ];
 /// The others that matter.
-pub const OTHER_OPTIONS: [&str; 5] = ["array", "clusters", "comment", "export-file", "open-mode"];
+pub const OTHER_OPTIONS: [&str; 4] = ["array", "comment", "export-file", "wrap"];
 /// These have a value that matters also where the user gave none.
 pub const OPTIONS_WITH_DEFAULTS: [&str; 4] = ["job-name", "nodes", "ntasks", "requeue"];
 

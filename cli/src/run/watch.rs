@@ -12,7 +12,7 @@ use super::{retry, say};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal;
 use oom_detect_monitor::own_output::OwnOutput;
-use oom_detect_monitor::retry::{Session, Tried};
+use oom_detect_monitor::retry::{Session, Tried, can_get_more};
 use oom_detect_monitor::sizing::{self, JobEnd, SizedJob};
 use oomreport::{
     Certainty, Coverage, EarlierRun, EndedRun, Ending, JobMemory, Line, PeakRecord, SeenKill, Whose,
@@ -303,11 +303,11 @@ impl Watch {
             && self.handoff.is_none()
             && self.can_retry
             && self.sized().is_some_and(SizedJob::is_lowered);
-        let may_requeue = |context| {
-            retry::with_slurm(context, |session| session.ask().is_some_and(|it| it.may_requeue))
-        };
-        if ends && self.place.slurm.as_ref().is_some_and(may_requeue) {
-            self.handoff = Some(Handoff::of_a_shortage(&job, Script::EndedForASlowdown));
+        let handoff = Handoff::of_a_shortage(&job, Script::EndedForASlowdown);
+        let can_be_retried =
+            |context| retry::with_slurm(context, |session| can_get_more(session, &handoff));
+        if ends && self.place.slurm.as_ref().is_some_and(can_be_retried) {
+            self.handoff = Some(handoff);
             self.stop();
         }
         match kind {

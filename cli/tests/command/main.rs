@@ -9,6 +9,7 @@ mod outputs;
 mod pages;
 mod peaks;
 mod run;
+mod size;
 mod summary;
 
 use serde_json::Value;
@@ -92,9 +93,18 @@ impl Ran {
 #[test]
 fn every_command_has_an_example_and_a_manual_entry() {
     let manual = run(&["manual"]).out.replace('\\', "");
-    for name in
-        ["run", "job", "epilog", "explain", "summary", "peaks", "doctor", "devices", "completions"]
-    {
+    for name in [
+        "run",
+        "size",
+        "job",
+        "epilog",
+        "explain",
+        "summary",
+        "peaks",
+        "doctor",
+        "devices",
+        "completions",
+    ] {
         let help = run(&[name, "--help"]);
         let flags =
             help.ends(0, "Example").out.split_whitespace().filter(|word| word.starts_with("--"));

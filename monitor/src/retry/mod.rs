@@ -19,5 +19,5 @@ pub(crate) mod srun_step;
 pub use array::{ArrayShape, Unstarted, learn as let_the_array_learn};
 pub use attempt::{Attempt, Tried, Wish};
 pub use kept_output::Outputs;
-pub use resize::Resize;
+pub use resize::{Resize, can_get_more};
 pub use session::{Hold, Pace, Session, logged};

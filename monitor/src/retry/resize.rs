@@ -86,6 +86,15 @@ impl Resize {
     }
 }
 
+/// For a job that still runs. A slow job is better than a lost one.
+pub fn can_get_more(session: &Session, handoff: &Handoff) -> bool {
+    session.ask().is_some_and(|job| {
+        job.may_requeue
+            && job.runs_on(session.node)
+            && Resize::choose(session, &job, handoff).is_ok()
+    })
+}
+
 /// For a node that finds the job requeued. It makes no call that changes anything, unless it needs a larger size.
 pub fn raise_if_too_small(session: &Session, handoff: &Handoff) -> Option<()> {
     let mut job = session.ask()?;

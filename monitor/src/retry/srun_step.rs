@@ -1,5 +1,6 @@
 //! What an `srun` step's helper does: it tells the batch step of its kill, and ends the script that waits for the step.
 
+use super::resize::can_get_more;
 use super::session::{Session, logged};
 use super::{admin_comment, resize};
 use crate::stop::other_nodes;
@@ -53,11 +54,9 @@ pub fn tell_the_batch_step(session: &Session, context: &Context, handoff: &Hando
     }
 }
 
-/// The batch step then finds the handoff, as after a kill. A slow job is better than a lost one, so Slurm is asked first.
+/// The batch step then finds the handoff, as after a kill.
 pub fn end_the_slow_job(session: &Session, context: &Context, handoff: &Handoff) {
-    if session.ask().is_some_and(|job| job.may_requeue && job.runs_on(session.node))
-        && handoff.post_for_the_batch_step(context)
-    {
+    if can_get_more(session, handoff) && handoff.post_for_the_batch_step(context) {
         kill_the_script_here(context);
     }
 }

@@ -38,9 +38,13 @@ pub fn resize(
     let resize = Resize { old: option, new: scaled(option, had_kb, learnt.kb) };
     let (new_mb, request_mb) = (resize.new.mb(), scaled(option, had_kb, request_kb).mb());
     // A size above the request is the user's own choice, or comes from the elements' kills.
+    // Slurm would leave `SLURM_MEM_PER_GPU` as it is, and each srun would then ask for more than its job has.
     let is_worth_it = |job: &Job| {
         let can_be_lowered = |mb| {
-            job.may_requeue && mb <= request_mb && new_mb <= mb - mb * LEAST_SAVING_PERCENT / 100
+            job.may_requeue
+                && !matches!(option, MemoryOption::PerGpu(_))
+                && mb <= request_mb
+                && new_mb <= mb - mb * LEAST_SAVING_PERCENT / 100
         };
         resize.value_of(job).is_some_and(|mb| new_mb > mb || can_be_lowered(mb))
     };

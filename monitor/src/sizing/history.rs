@@ -6,7 +6,7 @@
 use super::Key;
 use oomreport::{HistoryRecord, StoredEnd};
 use serde::Deserialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -19,7 +19,10 @@ const KEPT_SUCCESSES: usize = 200;
 const KEPT_OTHERS: usize = 56;
 const MOST_LISTINGS: usize = 10;
 const MOST_KEYS: usize = 2000;
-const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// The plugin's helper reads the history outside the job's limits. The newest files come first.
+const MAX_READ_BYTES: usize = 16 << 20;
+const MAX_ENTRIES: usize = 20_000;
 /// Claims and drafts that are older belong to no running job.
 const LEFTOVER_AGE: Duration = Duration::from_secs(7 * 86_400);
 const DEFAULT_FILE: &str = "default";
@@ -48,7 +51,8 @@ struct Contents {
     /// By their ids. A line is kept as it is, since a later release may have added to it.
     runs: BTreeMap<String, (HistoryRecord, Vec<u8>)>,
     /// Those that have nothing else of value.
-    files: Vec<PathBuf>,
+    files: BTreeSet<PathBuf>,
+    bytes: usize,
 }
 
 fn has_extension(path: &Path, extension: &str) -> bool {
@@ -58,7 +62,7 @@ fn has_extension(path: &Path, extension: &str) -> bool {
 fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        listed => listed?.map(|entry| Ok(entry?.path())).collect(),
+        listed => listed?.take(MAX_ENTRIES).map(|entry| Ok(entry?.path())).collect(),
     }
 }
 
@@ -77,6 +81,7 @@ fn create(path: &Path) -> io::Result<File> {
 
 impl Contents {
     fn add(&mut self, path: PathBuf, bytes: &[u8]) {
+        self.bytes += bytes.len();
         let mut is_understood = (bytes.len() as u64) < MAX_FILE_BYTES;
         for line in
             bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).split(|&byte| byte == b'\n')
@@ -135,8 +140,11 @@ impl History {
         let mut contents = Contents::default();
         for _ in 0..MOST_LISTINGS {
             let mut is_whole = true;
-            for path in entries(&self.folder)? {
-                if !has_extension(&path, "jsonl") || contents.files.contains(&path) {
+            for path in BTreeSet::from_iter(entries(&self.folder)?).into_iter().rev() {
+                if !has_extension(&path, "jsonl")
+                    || contents.files.contains(&path)
+                    || contents.bytes > MAX_READ_BYTES
+                {
                     continue;
                 }
                 match read_file(&path) {
@@ -150,7 +158,6 @@ impl History {
                     {
                         is_whole = false
                     }
-                    Err(error) if path.is_file() => return Err(error),
                     Err(_) => {}
                 }
             }
@@ -163,15 +170,11 @@ impl History {
 
     /// Returns the key's runs, with this one.
     pub fn add(&self, run: &HistoryRecord) -> io::Result<Vec<HistoryRecord>> {
-        let is_new = !self.folder.exists();
         self.write(
             &format!("{}.jsonl", run.id),
             &[serde_json::to_vec(run)?, vec![b'\n']].concat(),
             false,
         )?;
-        if is_new {
-            let _ = self.forget_old_keys();
-        }
         let mut contents = self.contents()?;
         let files = std::mem::take(&mut contents.files);
         let (runs, lines): (Vec<_>, Vec<_>) = contents.kept().into_iter().unzip();
@@ -191,7 +194,10 @@ impl History {
     }
 
     fn draft(&self, bytes: &[u8], must_outlast_a_crash: bool) -> io::Result<PathBuf> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+        if !self.folder.exists() {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
+            let _ = self.forget_old_keys();
+        }
         let path = self.folder.join(format!("{}.draft", Self::new_id()));
         let mut file = create(&path)?;
         let written = file

@@ -132,13 +132,13 @@ impl SizedJob {
                 if had_kb == request_kb { job.restarts.min(MOST_FREE_RETRIES) } else { lowered };
             return;
         }
-        let step_kb =
-            series.learner(request_kb, self.plan.input_kb).retry_size(had_kb, job.restarts);
+        let learner = series.learner(request_kb, self.plan.input_kb);
+        let step_kb = learner.retry_size(had_kb, job.restarts);
         let is_plain = handoff.more_memory_helps == Some(true) && !handoff.is_steps_limit;
         let next_kb = match handoff.suggested_kb.filter(|_| is_plain) {
             // The report has seen more than a blind guess would give, or has measured the files that did not fit.
             Some(kb) if kb > 3 * had_kb || handoff.script == Script::EndedForASlowdown => {
-                kb.clamp(step_kb, request_kb)
+                learner.rounded(kb).clamp(step_kb, request_kb)
             }
             Some(_) => step_kb,
             None => request_kb,
@@ -272,15 +272,17 @@ impl SizedJob {
                 },
             );
         }
-        let was_cancelled = |it: &MeasuredRun| {
-            it.may_be_cancelled
-                && session.is_some_and(|it| it.ask().is_some_and(|job| !job.runs_on(it.node)))
-        };
-        let stored_end = match end.run {
-            Some(run) if run.ending == Ending::Cancelled || was_cancelled(run) => {
-                StoredEnd::Cancelled
-            }
-            Some(run) if run.ending == Ending::Succeeded => StoredEnd::Succeeded,
+        let ending = end.run.map(|run| {
+            let job = session
+                .filter(|_| run.may_be_cancelled)
+                .and_then(|it| it.ask().filter(|job| !job.runs_on(it.node)));
+            job.map_or(run.ending, |job| {
+                if job.reason == "TimeLimit" { Ending::TimedOut } else { Ending::Cancelled }
+            })
+        });
+        let stored_end = match ending {
+            Some(Ending::Cancelled) => StoredEnd::Cancelled,
+            Some(Ending::Succeeded) => StoredEnd::Succeeded,
             None if end.has_succeeded => return None,
             _ => StoredEnd::Failed,
         };

@@ -24,6 +24,8 @@ impl Key {
     pub fn new(text: &str) -> Result<Self, &'static str> {
         match Self(text.into()) {
             _ if text.is_empty() => Err("the key is empty"),
+            // A user can set the job's plan by hand, and the key is copied to slurmd's log.
+            _ if text.contains(char::is_control) => Err("the key has a control character"),
             key if key.folder_name().len() > MAX_NAME_BYTES => Err(
                 "the key is too long. It can have 250 letters or digits, and fewer other characters",
             ),
@@ -88,6 +90,7 @@ mod tests {
     fn no_key_leaves_the_history() {
         let names = ["..", "../a b", "größe"].map(|it| Key::new(it).unwrap().folder_name());
         assert_eq!(names, ["...runs", "..%2Fa%20b.runs", "gr%C3%B6%C3%9Fe.runs"]);
+        assert!(Key::new("a\nb").is_err());
         assert!(Key::new(&"a".repeat(250)).is_ok() && Key::new(&"a".repeat(251)).is_err());
     }
 }

@@ -27,24 +27,35 @@ pub fn run(channel: &Channel) -> io::Result<()> {
     else {
         return Err(io::Error::other("sbatch has sent no question"));
     };
-    question.is_heterogeneous |= has_more_components(nix::unistd::getppid().as_raw());
+    let (sbatch, is_wrapped) =
+        (nix::unistd::getppid().as_raw(), question.options.contains_key("wrap"));
+    question.is_heterogeneous |= Errand::start(move || Ok(has_more_components(sbatch, is_wrapped)))
+        .wait(HISTORY_LIMIT)
+        .unwrap_or(false);
     let conf = Conf::read(&conf::usual_path()).unwrap_or_default();
     Ok(channel.send(&ToHook::Size(answer(&question, &conf, state_folder()).into()), &[])?)
 }
 
 /// sbatch shows a plugin only one component at a time. So this looks at its command line, and at its script.
-fn has_more_components(sbatch: i32) -> bool {
+fn has_more_components(sbatch: i32, is_wrapped: bool) -> bool {
     let line = fs::read(format!("/proc/{sbatch}/cmdline")).unwrap_or_default();
-    let words = || line.split(|&byte| byte == 0).skip(1).map(OsStr::from_bytes);
     let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let on_the_path = std::env::split_paths(&search_path)
-        .flat_map(|folder| words().take(20).map(move |it| folder.join(it)));
-    let files = words()
-        .map(PathBuf::from)
-        .chain([format!("/proc/{sbatch}/fd/0").into()])
-        .chain(on_the_path);
-    words().any(|it| it == ":")
-        || files.filter_map(|it| script_header(&it)).next().is_some_and(|it| has_a_separator(&it))
+    for word in line.split(|&byte| byte == 0).skip(1).map(OsStr::from_bytes) {
+        if word == ":" {
+            return true;
+        }
+        let folders = std::iter::once(PathBuf::new()).chain(std::env::split_paths(&search_path));
+        let can_be_the_script =
+            !is_wrapped && !word.is_empty() && !word.as_bytes().starts_with(b"-");
+        if let Some(script) =
+            folders.filter(|_| can_be_the_script).find_map(|it| script_header(&it.join(word)))
+        {
+            return has_a_separator(&script);
+        }
+    }
+    !is_wrapped
+        && script_header(format!("/proc/{sbatch}/fd/0").as_ref())
+            .is_some_and(|it| has_a_separator(&it))
 }
 
 fn script_header(path: &Path) -> Option<String> {
@@ -88,7 +99,14 @@ impl Job<'_> {
     fn series(&self) -> String {
         let given = SERIES_OPTIONS.into_iter().filter_map(|name| Some((name, self.option(name)?)));
         let telling = given.filter(|it| !matches!(it, ("cpus-per-task" | "ntasks", "1")));
-        Vec::from_iter(telling.map(|(name, value)| format!("--{name}={value}"))).join(" ")
+        // Several clusters can share a home.
+        let cluster = self.conf.get("ClusterName").map(String::from);
+        Vec::from_iter(
+            telling
+                .map(|(name, value)| format!("--{name}={value}"))
+                .chain(cluster.map(|it| format!("on {it}"))),
+        )
+        .join(" ")
     }
 
     fn request(&self) -> Option<MemoryOption> {
@@ -122,19 +140,47 @@ impl Job<'_> {
         ])
     }
 
+    /// Slurm gives a job more CPUs if its request is above `MaxMemPerCPU`. A lower one would take them away.
+    fn gets_cpus_for(&self, request: MemoryOption) -> bool {
+        let default = self
+            .conf
+            .all("PartitionName")
+            .iter()
+            .find(|it| it.to_lowercase().contains("default=yes"));
+        let partition = self.option("partition").or_else(|| default?.split_whitespace().next());
+        let cpus = match request {
+            MemoryOption::PerNode(_) => {
+                let count = |name| self.count(name).unwrap_or(1);
+                count("cpus-per-task")
+                    .saturating_mul(count("ntasks"))
+                    .max(count("mincpus"))
+                    .max(count("cpus-per-gpu"))
+            }
+            MemoryOption::PerCpu(_) => 1,
+            MemoryOption::PerGpu(_) => return false,
+        };
+        let allowance = |name| Allowance::new(self.conf, "", Some(name)).per_cpu_kb;
+        partition
+            .unwrap_or_default()
+            .split(',')
+            .filter_map(allowance)
+            .any(|kb| request.mb() > (kb / 1024).saturating_mul(cpus))
+    }
+
     fn refusal(&self, request: Option<MemoryOption>) -> Option<Refusal> {
-        let per_cpu_kb = Allowance::new(self.conf, "", self.option("partition")).per_cpu_kb;
-        let sets_the_cpus = matches!(request, Some(MemoryOption::PerCpu(mb)) if per_cpu_kb.is_some_and(|kb| mb > kb / 1024));
         let of_the_job = first([
             (self.question.is_heterogeneous, Refusal::Heterogeneous),
             (self.option("clusters").is_some(), Refusal::OtherCluster),
             (self.option("export-file").is_some(), Refusal::ExportFile),
             (!self.is_on_one_node(), Refusal::SeveralNodes),
             (request.is_some_and(|it| it.mb() == 0), Refusal::WholeNode),
-            (sets_the_cpus, Refusal::AboveMaxMemPerCpu),
+            (request.is_some_and(|it| self.gets_cpus_for(it)), Refusal::AboveMaxMemPerCpu),
         ]);
+        let polls = self.conf.has("JobAcctGatherParams", "overmemorykill")
+            && !self.conf.has("JobAcctGatherParams", "noovermemorykill");
         of_the_job
             .or(self.cannot_be_retried())
+            .or(polls.then_some(Refusal::OverMemoryKill))
             .or(self.question.goes_on_after_a_kill.then_some(Refusal::GoesOnAfterAKill))
     }
 }

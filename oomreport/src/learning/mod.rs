@@ -137,7 +137,8 @@ impl Learner<'_> {
         self.rounded(kb.max(for_all_kb)).min(request_kb)
     }
 
-    fn rounded(&self, kb: u64) -> u64 {
+    /// To whole MiB, or to the request if that is near.
+    pub fn rounded(&self, kb: u64) -> u64 {
         let near_the_request =
             percent(self.request_kb, MOST_PERCENT_OF_THE_REQUEST)..=self.request_kb;
         if near_the_request.contains(&kb) {
@@ -213,20 +214,23 @@ impl Learner<'_> {
         floors.max_by_key(|it| it.kb)
     }
 
-    /// Some programs fail by themselves at a lower limit. The next run with the request shows whether that can be the cause.
+    /// Some programs fail by themselves at a lower limit. That was not the cause if a run with the request has failed too.
     fn floors_after_failures(&self) -> impl Iterator<Item = Learnt> {
         let lost = self.runs.iter().enumerate().filter(|(_, run)| run.is_lost());
         lost.filter_map(|(at, run)| {
             let later = &self.runs[at + 1..];
-            let with_the_request =
-                later.iter().find(|it| !it.was_lowered && it.end != RunEnd::Cancelled);
+            let success = later.iter().position(|it| !it.was_lowered && it.has_succeeded());
             let can_work = self
                 .runs
                 .iter()
                 .any(|it| it.has_succeeded() && it.had_kb <= percent(run.had_kb, MARGIN_PERCENT));
-            let kb = match with_the_request.map(|it| it.end) {
+            let kb = match success {
                 None => self.request_kb,
-                Some(RunEnd::Failed) => return None,
+                Some(at)
+                    if later[..at].iter().any(|it| !it.was_lowered && it.end == RunEnd::Failed) =>
+                {
+                    return None;
+                }
                 _ if later.iter().filter(|it| it.has_succeeded()).count()
                     >= RUNS_TO_FORGET_A_FAILURE =>
                 {

@@ -18,6 +18,7 @@ pub enum Refusal {
     OtherCluster,
     ExportFile,
     AboveMaxMemPerCpu,
+    OverMemoryKill,
     /// It names the cause.
     History(String),
 }
@@ -28,6 +29,7 @@ impl Refusal {
         matches!(
             self,
             Self::NoRetryAtTheSite
+                | Self::OverMemoryKill
                 | Self::NoRetryWanted
                 | Self::NotRequeueable
                 | Self::GoesOnAfterAKill
@@ -49,6 +51,9 @@ impl Refusal {
             Self::ExportFile => "--export-file keeps the option from reaching the job",
             Self::AboveMaxMemPerCpu => {
                 "the request is above MaxMemPerCPU, so it also sets the number of CPUs"
+            }
+            Self::OverMemoryKill => {
+                "this site has OverMemoryKill, and a job that Slurm kills is not retried"
             }
             Self::History(cause) => cause,
         }

@@ -226,12 +226,13 @@ scene!(
     from = "22.05",
     seconds = 400,
     format!(
-        r#"{START}; truncate -s 8M disk; mkfs.ext4 -q disk; mkdir state; mount disk state; undo umount -l $PWD/state; chown alice state
+        r#"{START}; mkdir state hung; mount -t tmpfs -o size=1M none state || exit; undo umount $PWD/state
          sized=(--mem=500 --oom-size=k -o out --wrap 'hog 20'); attempt() {{ learn "${{sized[@]}}"; outcome $1; cat out >&2; }}
          attempt first; attempt second; as alice sh -c 'printf "{{\"sch" >$(echo state/*/*/k.runs)/torn.jsonl'; attempt damaged
          as alice cp /dev/zero state/filler 2>/dev/null; attempt full; rm state/filler
          XDG_STATE_HOME=/nowhere attempt missing
-         fsfreeze -f state; submit "${{sized[@]}}"; await has_left $job; outcome hung; pgrep -x oom-detect-help | wc -l; fsfreeze -u state; await_the_history"#
+         modprobe fuse; exec 7<>/dev/fuse; mount -ic -t fuse -o fd=7,rootmode=40000,user_id=0,group_id=0,allow_other none $PWD/hung || exit; undo umount -lc $PWD/hung
+         XDG_STATE_HOME=$PWD/hung submit "${{sized[@]}}" 7>&-; await has_left $job; outcome hung; pgrep -x oom-detect-help | wc -l; exec 7>&-; await_the_history"#
     ),
     |run| {
         assert!(sizes_mb(&run.stdout, "damaged: COMPLETED 0")[0] < 70);

@@ -11,47 +11,56 @@ fn save(file: &str) -> String {
 }
 
 scene!(
-    snakemake_asks_for_more_only_after_a_kill,
+    snakemake_asks_for_at_most_half_in_its_second_run,
     seconds = 2400,
     format!(
-        "accounting; {}
-         printf '%s\\n' '#!/bin/sh' 'mkdir failed-once 2>&- && exit 1' 'hog 500; sleep 1; echo fitted' >fit; chmod +x fit
-         as alice snakemake --executor slurm --jobs 10 --slurm-init-seconds-before-status-checks 5 a.fit 2>&1 | tail -n 40 >&2
-         cat a.fit; sacct -nXP -j $(cut -d' ' -f1 a.job | xargs -I@ bash -c 'seq -s, $((@ - 2)) @') -o State,ReqMem",
-        save("Snakefile")
+        r#"accounting; mkdir profile; cd profile; {}
+         cd ..; export XDG_STATE_HOME=$PWD/state; /opt/guest/jobs/make-data lines.txt
+         printf '%s\n' 'rule order:' '    output: "{{sample}}.txt"' '    resources: mem_mb=1200' \
+             '    shell: "LC_ALL=C sort -S 200M /opt/data/lines.txt | wc -l >{{output}}"' >Snakefile
+         for round in 1 2; do
+             rm -f ?.txt; as alice snakemake --profile profile --slurm-init-seconds-before-status-checks 5 a.txt b.txt 2>&1 | tail -n 20 >&2
+             await_the_history; cat ?.txt
+         done
+         cat state/*/*/rule_order.runs/*.jsonl | jq -r '"\(.end) \(.allocated_kb / 1024)"'"#,
+        save("config.yaml")
     ),
-    |run| run.prints("fitted\nFAILED|400M\n").prints("|400M\nCOMPLETED|").first("limit_kb", 400 << 10)
+    |run| {
+        let (before, sizes) = run.stdout.split_once("succeeded 1200\nsucceeded 1200\n").unwrap();
+        let sizes = Vec::from_iter(
+            sizes.lines().map(|it| it.strip_prefix("succeeded ").unwrap().parse::<u32>().unwrap()),
+        );
+        assert!(
+            before == "300000\n".repeat(4) && matches!(sizes[..], [..=600, ..=600]),
+            "{sizes:?}"
+        );
+    }
 );
 
 scene!(
     the_other_samples_get_what_the_first_needed,
     seconds = 600,
     format!(
-        "accounting; {}
-         printf '%s\\n' '#!/bin/sh' 'hog $((SLURM_ARRAY_TASK_ID == 3 ? 200 : 100))' >fit.sh
-         job=$(as alice sh samples.sh | tee /dev/stderr | grep -o '[0-9]*$'); runs second ${{job}}_2; runs third ${{job}}_3",
+        "accounting; export XDG_STATE_HOME=$PWD/state; {}
+         printf '%s\\n' '#!/bin/sh' 'hog $((SLURM_ARRAY_TASK_ID == 6 ? 160 : 100))' >fit.sh
+         job=$(as alice sh samples.sh | grep -o '[0-9]*$'); runs fifth ${{job}}_5; runs sixth ${{job}}_6",
         save("samples.sh")
     ),
     |run| {
-        run.says("The first sample held 10").prints("second: COMPLETED 1").prints("third: REQUEUED 1");
+        run.prints("fifth: COMPLETED 1").prints("sixth: REQUEUED 1");
         assert!(run.stdout.contains("M, COMPLETED ") && run.victims.len() == 1);
     }
 );
 
 scene!(
-    submitit_asks_for_more_only_after_a_kill,
+    submitit_sees_one_job_that_is_lowered_and_retried,
     seconds = 1200,
     format!(
-        "accounting; {}
-         as alice python3 -c 'import enough_memory, os
-print(enough_memory.run(lambda: os.system(\"hog 250; sleep 1\") or \"result\", 150))
-try: enough_memory.run(lambda: 1 / 0, 150)
-except Exception as error: print(type(error).__name__)'
-         echo jobs: $(ls logs/*_submission.sh | wc -l)",
-        save("enough_memory.py")
+        r#"accounting; export XDG_STATE_HOME=$PWD/state; {}
+         as alice python3 -c 'import learn, os
+for mb in 50, 50, 250: print(learn.executor.submit(lambda: os.system(f"hog {{mb}}") or mb).result())'
+         job=$(ls logs/*_submission.sh | tail -n1 | tr -dc 0-9); runs last"#,
+        save("learn.py")
     ),
-    |run| assert_eq!(
-        (run.stdout.as_str(), run.victims.len()),
-        ("result\nFailedJobError\njobs: 3\n", 1)
-    )
+    |run| _ = run.prints("50\n50\n250\nlast: REQUEUED ").prints("M, COMPLETED ")
 );
