@@ -11,6 +11,7 @@ const JOURNAL: &str = include_str!("../../oomparse/tests/logs/linux-6.12.journal
 const KMSG: &str = include_str!("../../oomparse/tests/logs/linux-7.2-sluid.kmsg");
 /// All that a guest of the virtual cluster logged, from its boot on.
 const WHOLE_JOURNAL: &str = include_str!("slurm-24.11.journal");
+const WHOLE_V1_JOURNAL: &str = include_str!("slurm-22.05-v1.journal");
 const ROUNDS: usize = 9;
 
 /// A central log's usual lines. Some have the words that the reader searches for.
@@ -184,16 +185,26 @@ fn main() {
     );
     compare("300 MB of reports from the journal", JOURNAL, 300_000_000);
     compare("300 MB of reports from /dev/kmsg", KMSG, 300_000_000);
-    let boot = String::from_iter(
-        WHOLE_JOURNAL.split_inclusive('\n').take_while(|line| !line.contains("invoked oom-killer")),
-    );
-    compare("1 GB of a quiet real journal", &(boot.repeat(2000) + JOURNAL), 1_000_000_000);
-    compare(
-        "1 GB of it with its only kill at the end",
-        &(boot.repeat(1_000_000_000 / boot.len()) + JOURNAL),
-        1,
-    );
-    compare("300 MB of a real journal", WHOLE_JOURNAL, 300_000_000);
+    for (version, whole) in [("v2", WHOLE_JOURNAL), ("v1", WHOLE_V1_JOURNAL)] {
+        let boot = String::from_iter(
+            whole.split_inclusive('\n').take_while(|line| !line.contains("invoked oom-killer")),
+        );
+        compare(
+            &format!("1 GB of a quiet {version} journal"),
+            &(boot.repeat(2000) + JOURNAL),
+            1_000_000_000,
+        );
+        compare(
+            "1 GB of it with its only kill at the end",
+            &(boot.repeat(1_000_000_000 / boot.len()) + JOURNAL),
+            1,
+        );
+        compare(
+            &format!("300 MB of a {version} journal that is full of reports"),
+            whole,
+            300_000_000,
+        );
+    }
     let progress = String::from_iter(
         (0..1000).map(|step| format!("\repoch 3: step {step} of 1000, loss 0.{step}, 12.5 it/s")),
     );

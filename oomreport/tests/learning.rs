@@ -127,7 +127,7 @@ fn a_run_that_crashed_or_was_cancelled_lowers_nothing() {
 
 #[test]
 fn a_retry_that_skipped_the_work_does_not_hide_the_need() {
-    let mut runs = Runs::of(&[12_000, 12_000]);
+    let mut runs = Runs::of(&[12_000]);
     runs.0.iter_mut().filter(|it| it.has_succeeded()).for_each(|it| it.used_kb = 5 << 10);
     assert!(runs.size_mb() > 12_000, "{}", runs.size_mb());
 }

@@ -1,7 +1,7 @@
 //! Gets an input's bytes to the scanner, in order.
 
-use super::mapped;
 use super::search::Marked;
+use super::{line_ends, mapped};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
@@ -12,7 +12,8 @@ use std::thread;
 /// Large enough that handing over between the threads costs little.
 const CHUNK: usize = 4 << 20;
 
-type Mark<'a> = &'a (dyn Fn(&[u8]) -> Marked<'_> + Sync);
+/// It is told whether the chunk's lines end in line feeds already. If they do not, it can refuse the chunk.
+type Mark<'a> = &'a (dyn Fn(&[u8], bool) -> Option<Marked<'_>> + Sync);
 /// Returns whether to go on.
 type Take<'a> = &'a mut (dyn FnMut(&Marked<'_>) -> bool + Send);
 
@@ -36,7 +37,8 @@ fn read_stream(mut stream: impl Read, mark: Mark<'_>, take: Take<'_>) -> io::Res
     loop {
         match stream.read(&mut buffer) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Ok(length) if length > 0 && take(&mark(&buffer[..length])) => {}
+            Ok(length)
+                if length > 0 && mark(&buffer[..length], true).is_some_and(|it| take(&it)) => {}
             end => return end.map(drop),
         }
     }
@@ -50,7 +52,7 @@ fn read_in_turns(file: &File, start: u64, mark: Mark<'_>, take: Take<'_>) -> io:
     let turn: Mutex<(Result<u64, io::Result<()>>, _)> = Mutex::new((Ok(0), take));
     let work = || -> Option<()> {
         let _wake = WakeAtEnd(&turn_passed);
-        let mut buffer = vec![0; CHUNK];
+        let (mut buffer, mut copy) = (vec![0; CHUNK], Vec::new());
         loop {
             let ticket = tickets.fetch_add(1, Ordering::Relaxed);
             let offset = start + ticket * CHUNK as u64;
@@ -58,7 +60,14 @@ fn read_in_turns(file: &File, start: u64, mark: Mark<'_>, take: Take<'_>) -> io:
             let (length, read) =
                 if map.is_some() { (0, Ok(())) } else { fill(file, offset, &mut buffer) };
             let chunk = map.as_deref().unwrap_or(&buffer[..length]);
-            let marked = mark(chunk);
+            let marked = match mark(chunk, false) {
+                Some(marked) => marked,
+                None => {
+                    chunk.clone_into(&mut copy);
+                    line_ends::turn_into_line_feeds(&mut copy);
+                    mark(&copy, true)?
+                }
+            };
             let is_early = |(turn, _): &mut (Result<u64, _>, _)| {
                 turn.as_ref().is_ok_and(|&turn| turn < ticket)
             };

@@ -2,14 +2,12 @@
 
 use super::chunks::Bytes;
 use super::clock::Clock;
-use super::text_kind::SAMPLE_BYTES;
 use super::{decode, node_log};
 use crate::terminal::{shown, shown_path};
 use nix::time::{ClockId, clock_gettime};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
@@ -56,12 +54,6 @@ fn open_file(path: &Path) -> io::Result<File> {
     }
 }
 
-/// Without them, a file needs `LineEnds`, and cannot be read in place.
-fn has_line_feeds(file: &File, start: u64) -> bool {
-    let mut sample = vec![0; SAMPLE_BYTES];
-    file.read_at(&mut sample, start).is_ok() && sample.contains(&b'\n')
-}
-
 pub fn open_as_text(path: &Path) -> io::Result<Box<dyn Read>> {
     Ok(decode::decoded(open_file(path)?)?.0)
 }
@@ -78,8 +70,7 @@ pub fn open(path: &Path) -> io::Result<Source> {
     let mut file = open_file(path)?;
     let metadata = Some(file.metadata()?).filter(|metadata| metadata.is_file());
     let is_large = metadata.as_ref().is_some_and(|metadata| metadata.len() >= LARGE_FILE);
-    let start =
-        file.stream_position().ok().filter(|&start| is_large && has_line_feeds(&file, start));
+    let start = file.stream_position().ok().filter(|_| is_large);
     let (stream, is_plain) = decode::decoded(file.try_clone()?)?;
     let bytes =
         start.filter(|_| is_plain).map_or(Bytes::Stream(stream), |start| Bytes::File(file, start));

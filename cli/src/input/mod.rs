@@ -133,7 +133,9 @@ impl<C: Consumer> Reading<'_, C> {
             reading.take(item);
         };
         let read = source.bytes.for_each(
-            &|chunk| search::mark(chunk, has_named_a_victim.load(Ordering::Relaxed)),
+            &|chunk, has_line_feeds| {
+                search::mark(chunk, has_named_a_victim.load(Ordering::Relaxed), has_line_feeds)
+            },
             &mut |marked| {
                 let chunk = marked.searched.chunk();
                 start.extend(&chunk[..chunk.len().min(text_kind::SAMPLE_BYTES - start.len())]);
@@ -158,9 +160,10 @@ impl<C: Consumer> Reading<'_, C> {
             )),
             _ if has_named_a_victim => {}
             Some(text) => self.remark(text),
-            None if !start.trim_ascii().is_empty() => {
-                self.outcome.silent.entry(TextKind::of(&start)).or_insert((name.into(), 0)).1 += 1
-            }
+            None if !start.trim_ascii().is_empty() => match (TextKind::of(&start), rest.quotes) {
+                (TextKind::Other, Some(quotes)) => self.remark(quotes),
+                (kind, _) => self.outcome.silent.entry(kind).or_insert((name.into(), 0)).1 += 1,
+            },
             // Among rotated files, an empty one is usual.
             None if read.is_ok() && is_alone => self.remark(format!("{name} is empty.")),
             None => {}

@@ -39,6 +39,8 @@ struct Context<'a> {
 pub struct Rest {
     /// What it shows without naming one, and the next step.
     pub signs: Option<String>,
+    /// Its lines about memory that were not understood.
+    pub quotes: Option<String>,
     pub has_hidden_lines: bool,
     pub skipped: u64,
     pub has_lost_records: bool,
@@ -91,7 +93,13 @@ impl<'a> Scanner<'a> {
         json.finish(|event| context.take(event, emit));
         marked.finish(&mut |line| context.take_unless_json(line, emit));
         let Context {
-            name, output, has_killer, has_hidden_lines, skipped, has_lost_records, ..
+            name,
+            mut output,
+            has_killer,
+            has_hidden_lines,
+            skipped,
+            has_lost_records,
+            ..
         } = context;
         if let more @ 1.. = skipped.saturating_sub(MAX_WARNINGS) {
             warn(format_args!("{name}: skipped {}", counted(more, "more line")));
@@ -106,7 +114,13 @@ impl<'a> Scanner<'a> {
             .into_iter()
             .chain(output.describe(name))
             .reduce(|first, second| first + "\n" + &second);
-        Rest { signs, has_hidden_lines, skipped, has_lost_records }
+        Rest {
+            signs,
+            quotes: output.unknown.describe(name),
+            has_hidden_lines,
+            skipped,
+            has_lost_records,
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! The work on a chunk that need not wait for the one before it.
 
-use super::{syslog, text_kind};
+use super::{line_ends, syslog, text_kind};
 use crate::job_output::{self, Marks};
-use memchr::memmem;
+use memchr::memmem::{self, Finder};
 use oomparse::Searched;
 use std::sync::LazyLock;
 
@@ -27,20 +27,30 @@ fn is_around(chunk: &[u8], at: usize, mark: &str) -> bool {
 }
 
 /// What a job's output can show matters only while an input has named no victim.
-pub fn mark(chunk: &[u8], has_named_a_victim: bool) -> Marked<'_> {
+///
+/// `None` if the chunk's line ends must be changed first.
+pub fn mark(chunk: &[u8], has_named_a_victim: bool, has_line_feeds: bool) -> Option<Marked<'_>> {
+    static SYSLOG: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(syslog::MARK));
     static ALL: LazyLock<Marks> =
         LazyLock::new(|| Marks::new(job_output::marks().chain(KILLER_MARKS).chain([syslog::MARK])));
-    let searched = Searched::new(chunk);
-    let syslogs = || memmem::find_iter(chunk, syslog::MARK);
+    let (mut syslogs, mut needs_line_feeds) = (Vec::new(), false);
+    let searched = Searched::with(chunk, |part| {
+        let with_overlap = &chunk[part.start..chunk.len().min(part.end + syslog::MARK.len() - 1)];
+        syslogs.extend(SYSLOG.find_iter(with_overlap).map(|at| part.start + at));
+        needs_line_feeds = !has_line_feeds && (needs_line_feeds || line_ends::has_any(chunk, part));
+    });
+    if needs_line_feeds {
+        return None;
+    }
     let places = if has_named_a_victim {
-        syslogs().collect()
+        syslogs
     } else if text_kind::is_of_a_nodes_log(chunk) {
         // Each of these has a word that the search for the kernel's lines has found.
         let is_marked = |&at: &usize| {
             KILLER_MARKS.iter().chain(&SLURMS_MARKS).any(|mark| is_around(chunk, at, mark))
         };
         let mut places =
-            Vec::from_iter(searched.places().iter().copied().filter(is_marked).chain(syslogs()));
+            Vec::from_iter(searched.places().iter().copied().filter(is_marked).chain(syslogs));
         places.sort();
         places
     } else {
@@ -48,5 +58,5 @@ pub fn mark(chunk: &[u8], has_named_a_victim: bool) -> Marked<'_> {
     };
     let has_hidden_lines = searched.places().iter().any(|&at| is_around(chunk, at, TABLE_MARK))
         && memmem::find_iter(chunk, "B blob data]").any(|at| is_around(chunk, at, "kernel: ["));
-    Marked { searched, places, has_hidden_lines }
+    Some(Marked { searched, places, has_hidden_lines })
 }

@@ -45,7 +45,7 @@ pub fn json(out: &mut impl Write, answer: &Answer) -> io::Result<()> {
         failure: answer
             .sightings
             .strongest()
-            .filter(|sign| matches!(sign.kind, Kind::Failure | Kind::OtherEnd))
+            .filter(|sign| matches!(sign.kind, Kind::Refused | Kind::Failure | Kind::OtherEnd))
             .map(|sign| sign.word),
         peak_mem_mb: answer.peak_mb(),
         files_mem_mb: answer.files_mb(),

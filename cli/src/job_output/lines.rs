@@ -1,27 +1,43 @@
 //! Picks the few lines that matter out of a large text. Each has a mark, which is quick to search for.
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use super::unknown::COMMON_MARKS;
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use memchr::{memchr2, memmem, memrchr2};
 
 /// Text that was copied from a web page can have it for any space.
 pub const NO_BREAK_SPACE: &str = "\u{a0}";
 
+const HIDERS: [&str; 2] = [NO_BREAK_SPACE, "\\_"];
+
 /// Of a longer line, so much on either side of its mark is kept.
 const REACH: usize = 8 << 10;
 
-pub struct Marks(AhoCorasick);
+/// Of the lines that have only a common word, so many at each chunk's end are read.
+const MAX_COMMON_LINES: usize = 40;
+
+pub struct Marks {
+    marks: AhoCorasick,
+    common: AhoCorasick,
+}
 
 impl Marks {
     pub fn new<'a>(words: impl Iterator<Item = &'a str>) -> Self {
-        // Only this kind of match is searched for with vector instructions.
-        let built = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(words);
-        Self(built.expect("a few short words fit"))
+        let build = |words: &[&str]| {
+            AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostFirst)
+                .kind(Some(AhoCorasickKind::DFA))
+                .build(words)
+                .expect("a few short words fit")
+        };
+        Self { marks: build(&Vec::from_iter(words)), common: build(&COMMON_MARKS) }
     }
 
     pub fn places(&self, chunk: &[u8]) -> Vec<usize> {
-        let mut places = Vec::from_iter(self.0.find_iter(chunk).map(|found| found.start()));
-        // One of these can hide a mark. Among the others, so short a word would slow the search.
-        places.extend(memmem::find_iter(chunk, NO_BREAK_SPACE));
+        let mut places = Vec::from_iter(self.marks.find_iter(chunk).map(|found| found.start()));
+        let common = Vec::from_iter(self.common.find_iter(chunk).map(|found| found.start()));
+        places.extend(&common[common.len().saturating_sub(MAX_COMMON_LINES)..]);
+        // Each of these can hide a mark. Among the others, so short a word would slow the search.
+        places.extend(HIDERS.iter().flat_map(|it| memmem::find_iter(chunk, it)));
         places.sort();
         places
     }

@@ -1,17 +1,19 @@
 //! Reads what a user has in hand: a job's output, or what `seff` and `sacct` print. None of it names a victim for a record.
 
 mod lines;
+mod pasted;
 mod sacct;
 mod seff;
 mod sightings;
 mod signs;
+mod tools;
+mod unknown;
 mod usage;
 
 pub use lines::{MarkedLines, Marks};
 pub use sightings::Sightings;
 pub use signs::Kind;
 
-use lines::NO_BREAK_SPACE;
 use oomreport::Report;
 use sacct::Sacct;
 use seff::Seff;
@@ -19,6 +21,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::sync::LazyLock;
+use tools::Tools;
+use unknown::UnknownLines;
 use usage::Usage;
 
 /// So many jobs of a table are described, those with the strongest signs first.
@@ -33,13 +37,16 @@ pub fn marks() -> impl Iterator<Item = &'static str> {
         .chain(&seff::MARKS)
         .chain(&sacct::MARKS)
         .copied()
-        .chain([sightings::MPIRUNS_START])
+        .chain(sightings::BLOCK_STARTS.map(|(words, _)| words))
+        .chain(tools::marks())
 }
 
 #[derive(Default)]
 pub struct Reading {
     pub report: Report,
     pub sightings: Sightings,
+    tools: Tools,
+    pub unknown: UnknownLines,
     seff: Seff,
     sacct: Sacct,
     /// Each with the command that printed it.
@@ -65,26 +72,32 @@ impl Reading {
 
     /// Returns whether it wants the next line, even if that has no mark.
     pub fn add(&mut self, line: &[u8]) -> bool {
-        let mut line = String::from_utf8_lossy(line);
-        if !line.is_ascii() || line.contains('\x1b') {
-            line =
-                anstream::adapter::strip_str(&line).to_string().replace(NO_BREAK_SPACE, " ").into();
-        }
-        let unquoted = line.trim_start_matches(['\u{feff}', '>']);
-        let bare = unquoted.trim_start_matches([' ', '\t', '>']).trim_end();
+        let line = pasted::plain(line);
+        let unquoted = pasted::unquoted(&line);
+        let bare = unquoted.trim_start_matches([' ', '\t', '>']);
         if self.report.add(bare) {
             return false;
         }
-        self.sightings.add(bare);
+        if !self.sightings.add(bare) {
+            self.unknown.add(bare);
+        }
+        self.tools.add(bare);
         let (of_seff, of_sacct) = (self.seff.add(bare), self.sacct.add(unquoted));
         self.keep(of_seff, of_sacct);
         self.sacct.is_in_a_table() || self.sightings.wants_the_next_line()
     }
 
     fn keep(&mut self, of_seff: Option<Usage>, of_sacct: Option<Usage>) {
-        for job in
+        for mut job in
             of_seff.map(|it| (it, "seff")).into_iter().chain(of_sacct.map(|it| (it, "sacct")))
         {
+            if let Some(place) =
+                self.jobs.iter().position(|(other, _)| other.is_the_same_run(&job.0))
+            {
+                let (known, source) = self.jobs.remove(place);
+                let source = if known.used_kb.is_some() { source } else { job.1 };
+                job = (known.and(job.0), source);
+            }
             let place = self.jobs.partition_point(|(other, _)| other.kind() <= job.0.kind());
             self.jobs.insert(place, job);
             self.jobs_left_out += self.jobs.drain(MAX_JOBS.min(self.jobs.len())..).count() as u64;
@@ -92,7 +105,7 @@ impl Reading {
     }
 
     /// What the text of this name shows, and the next step. `None` if it has no sign of anything.
-    pub fn describe(mut self, name: &str) -> Option<String> {
+    pub fn describe(&mut self, name: &str) -> Option<String> {
         let (of_seff, of_sacct) = (self.seff.finish(), self.sacct.finish());
         self.keep(of_seff, of_sacct);
         let report = [self.report.lines(), self.report.peak_lines()].concat().join("\n");
@@ -130,6 +143,15 @@ impl Reading {
             .chain(self.jobs.iter().map(|(job, _)| job.job.as_str()))
             .find(|id| !id.is_empty())
             .unwrap_or("ID");
+        let is_about_the_request = self
+            .sightings
+            .strongest()
+            .is_none_or(|sign| sign.kind == Kind::Refused || sign.more_memory_helps != Some(false));
+        if strongest.is_some_and(|kind| !matches!(kind, Kind::OtherEnd | Kind::Harmless))
+            && is_about_the_request
+        {
+            paragraphs.extend(self.tools.places().map(|line| vec![line]));
+        }
         paragraphs.extend(strongest.and_then(|kind| next_step(kind, job)).map(|line| vec![line]));
         paragraphs
             .iter()
@@ -143,12 +165,12 @@ fn next_step(strongest: Kind, job: &str) -> Option<String> {
         Kind::SlurmsKill => Some(format!(
             "To learn more, run: oom-detect job {job}\nAn admin can find the process with oom-detect explain, in the node's kernel log."
         )),
-        Kind::Unproven => Some(format!(
+        Kind::Unproven | Kind::LostWorker => Some(format!(
             "To settle it, run: oom-detect job {job}\nOr look for OUT_OF_MEMORY in: sacct -j {job} -o JobID,State%20,ReqMem,MaxRSS"
         )),
         Kind::Harmless => Some(format!(
             "To see whether a process was killed for memory, run: oom-detect job {job}"
         )),
-        Kind::OthersKill | Kind::Failure | Kind::OtherEnd => None,
+        Kind::OthersKill | Kind::Refused | Kind::Failure | Kind::OtherEnd => None,
     }
 }

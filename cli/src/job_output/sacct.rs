@@ -1,5 +1,6 @@
 //! Reads a table of `sacct` by its header, whatever its columns and their separator.
 
+use super::pasted::{is_a_label, unquoted};
 use super::usage::{Usage, seconds};
 use crate::terminal::shown;
 use oomreport::{MemoryOption, Size};
@@ -40,6 +41,8 @@ struct Header {
     /// In lower case.
     names: Vec<String>,
     layout: Layout,
+    /// Each line starts with so many words that are no part of the table.
+    labels: usize,
 }
 
 #[derive(Default)]
@@ -75,10 +78,26 @@ fn is_state(word: &str) -> bool {
     STATES.iter().any(|state| word.starts_with(state))
 }
 
+/// It keeps the alignment of what follows.
+fn after_words(line: &str, count: usize) -> &str {
+    let rest =
+        (0..count).try_fold(line, |rest, _| Some(rest.trim_start().split_once([' ', '\t'])?.1));
+    rest.map_or(line, unquoted)
+}
+
 impl Header {
     fn read(line: &str) -> Option<Self> {
         let lower_case = line.to_ascii_lowercase();
         ["jobid", "state", "maxrss"].iter().find(|&name| lower_case.contains(name))?;
+        let is_a_column =
+            |word: &str| COLUMNS.iter().any(|name| word.to_ascii_lowercase().contains(name));
+        let before_the_columns =
+            Vec::from_iter(line.split_whitespace().take_while(|word| !is_a_column(word)));
+        // In a table of Markdown's, a bar is a separator.
+        let is_the_last_label =
+            |word: &&str| is_a_label(word) && (*word != "|" || line.matches('|').count() == 1);
+        let labels = before_the_columns.iter().rposition(is_the_last_label).map_or(0, |at| at + 1);
+        let line = after_words(line, labels).trim();
         let is_in_a_name = |it: char| it.is_ascii_alphanumeric() || "+_\"' ".contains(it);
         let (names, layout) = match line.chars().find(|&it| !is_in_a_name(it)) {
             Some(delimiter) => {
@@ -90,7 +109,7 @@ impl Header {
         };
         let names = Vec::from_iter(names.iter().map(|name| name.to_lowercase()));
         (names.iter().filter(|name| COLUMNS.contains(&name.as_str())).count() >= 2)
-            .then_some(Self { names, layout })
+            .then_some(Self { names, layout, labels })
     }
 
     fn row(&self, line: &str) -> Row {
@@ -165,6 +184,7 @@ impl Sacct {
             self.header = Some(header);
             return self.job.take();
         }
+        let line = after_words(line, self.header.as_ref().map_or(0, |it| it.labels));
         let row = match &mut self.header {
             Some(header)
                 if line.contains("--") && line.chars().all(|it| "-|+:=, \t".contains(it)) =>

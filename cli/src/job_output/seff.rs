@@ -1,5 +1,6 @@
 //! Reads what `seff` prints.
 
+use super::pasted::is_a_label;
 use super::usage::{Usage, seconds};
 use crate::terminal::shown;
 use oomreport::{MemoryOption, Size};
@@ -16,6 +17,16 @@ pub const MARKS: [&str; 8] = [
     "Memory Efficiency",
 ];
 
+const KEYS: [&str; 7] = [
+    "Array Job ID",
+    "Job ID",
+    "State",
+    "Nodes",
+    "Job Wall-clock time",
+    "Memory Utilized",
+    "Memory Efficiency",
+];
+
 #[derive(Default)]
 pub struct Seff(Option<Usage>);
 
@@ -26,7 +37,19 @@ fn kb(text: &str) -> Option<u64> {
 impl Seff {
     /// Returns the job before, when the line begins another.
     pub fn add(&mut self, line: &str) -> Option<Usage> {
-        let (key, value) = line.split_once(':').map(|(key, value)| (key.trim(), value.trim()))?;
+        // Whatever stands before a key is a label or a mark of Markdown's.
+        let (key, value) = KEYS.into_iter().find_map(|key| {
+            let (before, value) = line.split_once(key)?;
+            let is_a_key = before.split_whitespace().last().is_none_or(is_a_label);
+            Some((
+                key,
+                value
+                    .trim_start_matches('*')
+                    .strip_prefix(':')
+                    .filter(|_| is_a_key)?
+                    .trim_matches([' ', '\t', '*', '`']),
+            ))
+        })?;
         let first_word = value.split(' ').next().unwrap_or_default();
         let before = if key == "Job ID" { self.finish() } else { None };
         let job = self.0.get_or_insert_default();

@@ -1,9 +1,9 @@
 //! The signs that a text has, with what their lines say.
 
+use super::pasted::after_a_label;
 use super::signs::{Kind, SIGNS, Sign};
 use crate::terminal::{counted, shown};
 use aho_corasick::AhoCorasick;
-use indexmap::IndexSet;
 use oomreport::{Cure, Evidence, Need, Size};
 use regex::bytes::Regex;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +13,13 @@ use std::sync::{LazyLock, OnceLock};
 const MAX_DETAILS: usize = 5;
 /// Taking a line apart is slow, so that is done for only so many.
 const MAX_LINES: u64 = 1000;
-pub const MPIRUNS_START: &str = "noticed that process";
+/// Launchers spread one statement over several lines. Each of these begins one, and so many lines can follow.
+pub const BLOCK_STARTS: [(&str, u8); 4] =
+    [("noticed that process", 1), ("RUNNING AT", 1), ("host      :", 2), ("rank      :", 1)];
+const HUGE_KB: u64 = 1 << 30;
+const HUGE: &str = "Few nodes have so much memory, so a larger request is unlikely to help. Check the input, and the dimensions of that allocation. \
+                    It may need a sparse or a chunked method, or a smaller input.";
+const MAX_LABELS: usize = 5;
 const MAX_COMMAND_CHARS: usize = 100;
 /// Of what the job used when it was found above its limit.
 const MARGIN_PERCENT: u64 = 150;
@@ -30,19 +36,20 @@ static MARKS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
 
 /// Most texts need none, so each is compiled at its first use.
 fn pattern(row: usize) -> &'static Regex {
-    static COMPILED: [OnceLock<Regex>; SIGNS.len()] = [const { OnceLock::new() }; SIGNS.len()];
+    static COMPILED: LazyLock<Vec<OnceLock<Regex>>> =
+        LazyLock::new(|| vec![OnceLock::new(); SIGNS.len()]);
     COMPILED[row].get_or_init(|| {
         Regex::new(&format!("(?-u){}", SIGNS[row].pattern)).expect("the tests use each pattern")
     })
 }
 
 /// What one line says.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq)]
 struct Details(BTreeMap<&'static str, String>);
 
 #[derive(Default)]
 struct Sighting {
-    details: IndexSet<Details>,
+    details: Vec<Details>,
     lines: u64,
 }
 
@@ -50,13 +57,13 @@ struct Sighting {
 pub struct Sightings {
     /// By their place in the table.
     by_row: BTreeMap<usize, Sighting>,
-    unfinished: Option<String>,
+    /// The lines of a block so far, and how many more it can have.
+    block: Option<(String, u8)>,
 }
 
 impl Details {
     fn read(row: usize, line: &str) -> Self {
         let Some(found) = pattern(row).captures(line.as_bytes()) else { return Self::default() };
-        // A pattern can use a name only once, so `pid_again` stands for `pid`.
         let parts = pattern(row).capture_names().flatten().filter_map(|name| {
             let text = shown(found.name(name)?.as_bytes());
             Some((name.split('_').next()?, text.chars().take(MAX_COMMAND_CHARS).collect()))
@@ -75,6 +82,12 @@ impl Details {
         self.0.get(part)?.parse().ok()
     }
 
+    fn is_huge(&self) -> bool {
+        let size = self.0.get("asked").map(|it| it.replace(',', ""));
+        size.and_then(|it| Size::parse(it.trim_end_matches("bytes").trim(), 1))
+            .is_some_and(|it| it.as_kb() >= HUGE_KB)
+    }
+
     fn suggested(&self) -> Option<Size> {
         let cure = Cure::Estimate(self.kb("used")?.saturating_mul(MARGIN_PERCENT) / 100);
         let need = Need::from(Evidence::Short { had_kb: self.kb("limit")?, cure });
@@ -84,9 +97,15 @@ impl Details {
     /// Such as `Job 4711.0, node n1: it used 50.4G, and its limit was 20G.`
     fn sentence(&self) -> Option<String> {
         let part = |name: &str| self.0.get(name).filter(|&it| name != "pid" || it != "0");
-        let who = ["job", "node", "task", "rank", "pid"]
-            .iter()
-            .filter_map(|name| Some(format!("{name} {}", part(name)?)));
+        let names = [
+            ("job", "job"),
+            ("node", "node"),
+            ("task", "task"),
+            ("rank", "rank"),
+            ("local", "local rank"),
+            ("pid", "pid"),
+        ];
+        let who = names.iter().filter_map(|(name, label)| Some(format!("{label} {}", part(name)?)));
         let who = Vec::from_iter(who.chain(part("command").map(|command| format!("`{command}`"))))
             .join(", ");
         let sizes = self.kb("used").zip(self.kb("limit"));
@@ -133,37 +152,56 @@ fn sizes(kind: Kind, parts: &BTreeMap<&str, String>, line: &str) -> Option<(Size
     Size::parse(used, unit_bytes).zip(Size::parse(limit, unit_bytes))
 }
 
+/// The line, and then what is left after each label at its start.
+fn without_labels(line: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(line), |rest| after_a_label(rest).map(str::trim_start))
+        .take(MAX_LABELS + 1)
+}
+
 impl Sightings {
-    pub fn add(&mut self, line: &str) {
-        // Open MPI 5 breaks its sentence in two.
-        let joined = self.unfinished.take().map(|start| start + " " + line);
-        let line = joined.as_deref().unwrap_or(line);
-        self.unfinished =
-            (line.contains(MPIRUNS_START) && !line.contains("signal ") && joined.is_none())
-                .then(|| line.into());
+    /// Returns whether the line is understood.
+    pub fn add(&mut self, line: &str) -> bool {
+        let start =
+            BLOCK_STARTS.iter().find(|(words, _)| line.contains(words)).map(|&(_, lines)| lines);
+        let block = match self.block.take() {
+            Some((text, lines)) => Some((
+                format!("{text} {}", without_labels(line).last().unwrap_or(line).trim_start()),
+                lines - 1,
+            )),
+            None => start.map(|lines| (line.into(), lines)),
+        };
+        let whole = block.as_ref().map(|(text, _)| text.as_str()).filter(|&text| text != line);
+        let is_understood =
+            whole.into_iter().chain(without_labels(line)).any(|text| self.add_if_known(text));
+        self.block = block.filter(|&(_, lines)| lines > 0 && !is_understood);
+        is_understood
+    }
+
+    fn add_if_known(&mut self, line: &str) -> bool {
         let (marks, rows) = &*MARKS;
         let marked = BTreeSet::from_iter(
             marks.find_overlapping_iter(line).map(|found| rows[found.pattern()]),
         );
         let Some(row) = marked.into_iter().find(|&row| pattern(row).is_match(line.as_bytes()))
         else {
-            return;
+            return false;
         };
         let sighting = self.by_row.entry(row).or_default();
         sighting.lines += 1;
         if !sighting.has_more() {
-            sighting.details.insert(Details::read(row, line));
+            sighting.add(Details::read(row, line));
         }
+        true
     }
 
     pub fn wants_the_next_line(&self) -> bool {
-        self.unfinished.is_some()
+        self.block.is_some()
     }
 
     /// The strongest first. What only looks like a failure matters only if there is nothing else.
     fn in_order(&self) -> Vec<(&'static Sign, &Sighting)> {
         let mut all =
-            Vec::from_iter(self.by_row.iter().map(|(&row, sighting)| (&SIGNS[row], sighting)));
+            Vec::from_iter(self.by_row.iter().map(|(&row, sighting)| (SIGNS[row], sighting)));
         all.sort_by_key(|(sign, _)| sign.kind);
         let strongest = all.first().map(|(sign, _)| sign.kind);
         all.retain(|(sign, _)| sign.kind != Kind::Harmless || strongest >= Some(Kind::Unproven));
@@ -212,6 +250,12 @@ impl Sightings {
                 );
             }
             lines.push(match (sign.kind, strongest) {
+                (Kind::LostWorker, Some(Kind::LostWorker)) => {
+                    "A kill for memory is a common cause, but this does not prove it. A crash looks the same. \
+                     If it was memory, run fewer workers at once, or ask for more. Check the results, since a part can be missing."
+                        .into()
+                }
+                (Kind::LostWorker, _) => "That may have followed from the above.".into(),
                 (Kind::Unproven, Some(Kind::SlurmsKill | Kind::OthersKill)) => {
                     "That was most likely the kill for memory.".into()
                 }
@@ -232,6 +276,24 @@ impl Sightings {
 }
 
 impl Sighting {
+    /// A launcher names one process in several lines.
+    fn add(&mut self, details: Details) {
+        let pid = details.0.get("pid").filter(|&pid| pid != "0");
+        let is_the_same = |it: &Details| {
+            pid.is_some()
+                && it.0.get("pid") == pid
+                && it
+                    .0
+                    .iter()
+                    .all(|(name, value)| details.0.get(name).is_none_or(|new| new == value))
+        };
+        match self.details.iter().position(is_the_same) {
+            Some(place) => self.details[place].0.extend(details.0),
+            None if self.details.contains(&details) => {}
+            None => self.details.push(details),
+        }
+    }
+
     fn has_more(&self) -> bool {
         self.details.len() > MAX_DETAILS || self.lines > MAX_LINES
     }
@@ -241,6 +303,7 @@ impl Sighting {
 
     fn cure(&self, sign: &Sign) -> String {
         match self.suggested() {
+            _ if self.details.iter().any(Details::is_huge) => HUGE.into(),
             Some(size) => sign.cure.replace("{size}", &size.exact()),
             None => sign.cure.split(" Try ").next().unwrap_or_default().into(),
         }

@@ -6,6 +6,8 @@ use oomreport::{Cure, Evidence, MemoryOption, MemoryRequest, Need, Size};
 /// Slurm's usual pause between two measurements.
 const POLL_SECONDS: u64 = 30;
 
+const MAY_BE_CACHE: &str = "That figure cannot be trusted: it can include the page cache, which fills any limit and is freed when needed.";
+
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     pub job: String,
@@ -25,6 +27,40 @@ pub struct Usage {
 impl Usage {
     fn has_state(&self, start: &str) -> bool {
         self.states.iter().any(|state| state.starts_with(start))
+    }
+
+    /// Two tables can show one job. Its runs have one id too, but differ in their state or their request.
+    pub fn is_the_same_run(&self, other: &Self) -> bool {
+        let state =
+            |it: &Self| it.states.first().map(|state| state.chars().take(5).collect::<String>());
+        let requests = self.asked_kb_per_node().zip(other.asked_kb_per_node());
+        let has_the_same_request = requests.map(|(a, b)| a.abs_diff(b) <= a / 100);
+        let is_the_job = match self.job.is_empty() || other.job.is_empty() {
+            true => self.job != other.job && has_the_same_request == Some(true),
+            false => self.job == other.job && has_the_same_request != Some(false),
+        };
+        is_the_job && state(self).zip(state(other)).is_none_or(|(a, b)| a == b)
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            job: self.job.max(other.job),
+            states: [self.states, other.states].concat(),
+            had_sigkill: self.had_sigkill || other.had_sigkill,
+            total_kb: self.total_kb.or(other.total_kb),
+            option: self.option.or(other.option),
+            nodes: self.nodes.or(other.nodes),
+            cpus: self.cpus.or(other.cpus),
+            has_several_tasks: self.has_several_tasks || other.has_several_tasks,
+            used_kb: self.used_kb.or(other.used_kb),
+            seconds: self.seconds.or(other.seconds),
+        }
+    }
+
+    fn is_at_the_limit(&self) -> bool {
+        self.used_kb
+            .zip(self.asked_kb_per_node())
+            .is_some_and(|(used, asked)| used >= asked - asked / 20)
     }
 
     pub fn kind(&self) -> Kind {
@@ -103,8 +139,6 @@ impl Usage {
         let used_kb = self.used_kb?;
         let enough = self
             .option_for(|request, _| Evidence::Fitted(oomreport::Usage::of_peak(used_kb), request));
-        let is_at_the_limit =
-            self.asked_kb_per_node().is_some_and(|asked| used_kb >= asked - asked / 20);
         let doubt = match enough.filter(|_| self.asked_kb_per_node().is_some()) {
             _ if used_kb < 1024 || self.seconds.is_some_and(|seconds| seconds < POLL_SECONDS) => {
                 "That figure cannot be trusted: the job may have ended before Slurm measured it.".into()
@@ -112,7 +146,7 @@ impl Usage {
             _ if self.has_several_tasks || self.nodes > Some(1) => {
                 "That figure cannot be trusted as a node's need, since the job had several tasks or nodes.".into()
             }
-            _ if is_at_the_limit => "That figure cannot be trusted: it can include cached files, which fill any limit.".into(),
+            _ if self.is_at_the_limit() => MAY_BE_CACHE.into(),
             Some(option) => format!(
                 "{option} may be enough. That is an estimate: Slurm's figure can miss a short peak, and can include cached files."
             ),
@@ -146,7 +180,12 @@ impl Usage {
             }
             _ => (
                 format!("{job}{state}"),
-                vec!["That shows no kill for memory, but Slurm can miss one.".into()],
+                self.is_at_the_limit()
+                    .then_some(MAY_BE_CACHE)
+                    .into_iter()
+                    .chain(["That shows no kill for memory, but Slurm can miss one."])
+                    .map(String::from)
+                    .collect(),
             ),
         };
         [format!("{name} shows {shows}.")]

@@ -6,12 +6,14 @@ use controller::{Controller, error, set};
 use jiff::{SignedDuration, Timestamp};
 use oom_detect_monitor::helper::obey;
 use oom_detect_monitor::retry::{Hold, Pace};
+use oom_detect_monitor::sizing::{History, Key, Series};
 use oomreport::{Cause, MemoryOption, Outcome, kept_output};
 use oomslurm::conf::Conf;
 use oomwatch::config::Config;
 use oomwatch::context::Context;
 use oomwatch::handoff::{Handoff, Script};
 use oomwatch::protocol::{Channel, Duty, Order};
+use oomwatch::sizing::SizePlan;
 use oomwatch::step::Step;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -349,4 +351,64 @@ fn only_a_hold_that_a_suspension_has_left_is_released() {
     let released = [REQUEUE, RESIZE, "root scontrol release 7"];
     check(|it| it.job("State=SUSPENDED PriorityLong=0"), &released, requeued, true);
     is_retried(|it| it.job("PriorityLong=0 Reason=JobHeldAdmin"));
+}
+
+/// `--oom-size` has given the job `had_mb` for its request of 800M.
+fn lowered(had_mb: u64, restarts: u32) -> (Case, tempfile::TempDir) {
+    let (mut case, home) = (Case::new("24.11"), tempfile::tempdir().unwrap());
+    case.job(&format!(
+        "MinMemory={had_mb}M RestartCnt={restarts} tres-alloc=cpu=1,mem={had_mb}M,node=1"
+    ));
+    (case.context.step.allocated_kb, case.context.request.restarts) =
+        (Some(had_mb << 10), Some(restarts));
+    (case.handoff.allocated_kb, case.handoff.suggested_kb) =
+        (Some(had_mb << 10), Some((had_mb * 284 / 100) << 10));
+    case.context.request.options.retries = 1;
+    case.context.request.plan = Some(SizePlan {
+        key: "k".into(),
+        folder: home.path().into(),
+        request: Some(MemoryOption::PerNode(800)),
+        may_be_lowered: true,
+        ..SizePlan::default()
+    });
+    (case, home)
+}
+
+fn next_size(case: &Case) -> Option<u64> {
+    case.run().0.last()?.rsplit_once('=')?.1.parse().ok()
+}
+
+#[test]
+fn retries_up_to_the_users_request_are_free_and_the_third_gets_it() {
+    let steps = [(60, 0), (75, 1), (245, 2), (800, 3), (2272, 4)];
+    let sizes = steps.map(|(had_mb, restarts)| next_size(&lowered(had_mb, restarts).0));
+    assert_eq!(sizes, [Some(75), Some(245), Some(800), Some(2272), None]);
+}
+
+#[test]
+fn a_lowered_job_gets_its_request_where_the_report_has_no_size_or_one_near_it() {
+    let changes: [fn(&mut Handoff); 3] = [
+        |it| it.more_memory_helps = Some(false),
+        |it| it.is_steps_limit = true,
+        |it| it.suggested_kb = Some(790 << 10),
+    ];
+    for change in changes {
+        let (mut case, _home) = lowered(60, 0);
+        change(&mut case.handoff);
+        assert_eq!(next_size(&case), Some(800));
+    }
+}
+
+#[test]
+fn a_lowered_job_whose_retry_is_refused_is_told_and_remembered() {
+    let (mut case, home) = lowered(60, 0);
+    case.handoff.script = Script::WentOn;
+    let (changes, told, _) = case.run();
+    assert!(
+        changes.is_empty()
+            && told.contains("--oom-size had lowered this job's memory from 800M to 60M"),
+        "{told}"
+    );
+    let runs = History::new(home.path(), &Key::new("k").unwrap()).read().unwrap();
+    assert_eq!(Series::new(&runs, "", None).learner(800 << 10, None).size().kb, 800 << 10);
 }

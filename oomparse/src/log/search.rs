@@ -1,6 +1,7 @@
 //! Finds the lines that can open, name or end a report, without looking at the others.
 
 use memchr::memmem::Finder;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 /// So much text stays in the first-level cache between the two searches.
@@ -27,8 +28,13 @@ pub struct Searched<'a> {
 impl<'a> Searched<'a> {
     /// Searches any part of a log.
     pub fn new(chunk: &'a [u8]) -> Self {
+        Self::with(chunk, |_| {})
+    }
+
+    /// Also passes each piece of the chunk to `visit`, while it is in the processor's cache. Another search of it is then almost free.
+    pub fn with(chunk: &'a [u8], visit: impl FnMut(Range<usize>)) -> Self {
         let mut hits = Vec::new();
-        find_hits(chunk, &mut hits);
+        find_hits_and_visit(chunk, &mut hits, visit);
         Self { chunk, hits }
     }
 
@@ -62,6 +68,10 @@ fn is_memory(_: &[u8], after: &[u8]) -> bool {
 
 /// Fills `hits` with places inside such lines, in order.
 pub(super) fn find_hits(text: &[u8], hits: &mut Vec<usize>) {
+    find_hits_and_visit(text, hits, |_| {});
+}
+
+fn find_hits_and_visit(text: &[u8], hits: &mut Vec<usize>, mut visit: impl FnMut(Range<usize>)) {
     hits.clear();
     for start in (0..text.len()).step_by(WINDOW) {
         let earlier = hits.len();
@@ -72,5 +82,6 @@ pub(super) fn find_hits(text: &[u8], hits: &mut Vec<usize>) {
             hits.extend(places.filter(|&at| is_hit(&text[..at], &text[at + length..])));
         }
         hits[earlier..].sort_unstable();
+        visit(start..text.len().min(start + WINDOW));
     }
 }

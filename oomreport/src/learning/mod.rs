@@ -155,7 +155,7 @@ impl Learner<'_> {
         let basis =
             Basis::Runs { count: count.min(samples.len()), by_input: samples.follow_the_input };
         if count < LEAST_RUNS && !self.input_kb.is_some_and(has_a_like_input) {
-            return match successes().any(|it| it.used_kb > self.request_kb) {
+            return match count > 0 && !samples.fit_into(self.request_kb) {
                 true => Learnt { kb: samples.size_for_all(), basis },
                 false => Learnt { kb: self.request_kb, basis: Basis::TooFewRuns { count } },
             };

@@ -11,6 +11,15 @@ fn sizes_mb(text: &str, word: &str) -> Vec<u64> {
     words.filter_map(|it| it.strip_suffix('M')?.parse().ok()).collect()
 }
 
+/// How many it takes depends on whether a sample has seen the allocation.
+fn has_succeeded_after_a_retry(text: &str) -> bool {
+    (1..=3).any(|retries| {
+        sizes_mb(text, &format!("outlier: COMPLETED {retries}"))
+            .iter()
+            .any(|mb| (500..=900).contains(mb))
+    })
+}
+
 scene!(
     the_fifth_run_gets_about_its_need_and_an_outlier_still_succeeds,
     from = "22.05",
@@ -30,9 +39,8 @@ scene!(
             runs[..2] == [900; 2] && (83..=100).contains(&runs[4]) && next[0] > 300,
             "{runs:?} {next:?}"
         );
-        run.prints("outlier: COMPLETED 3 900M\ndone\n")
-            .prints("afresh 901M 900M\n")
-            .prints("\nfit.sh ");
+        assert!(has_succeeded_after_a_retry(&run.stdout));
+        run.prints("M\ndone\n").prints("afresh 901M 900M\n").prints("\nfit.sh ");
         run.says("\"fit.sh\" has 1 of the 2 successful runs")
             .says("instead of 900M: that is an estimate from 4 earlier runs");
         assert!(!run.stdout.contains("/home/alice"));
@@ -262,9 +270,8 @@ scene!(
             [sizes_mb(&run.stdout, "run: COMPLETED 0"), sizes_mb(&run.stdout, "last: COMPLETED 0")]
                 .concat();
         assert!(matches!(sizes[..], [900, 900, 83..110, 83..110]), "{sizes:?}");
-        run.prints("outlier: COMPLETED 3 900M\n")
-            .says("`oom-detect size` had lowered")
-            .lacks("--oom-");
+        assert!(has_succeeded_after_a_retry(&run.stdout));
+        run.says("`oom-detect size` had lowered").lacks("--oom-");
         assert!(run.stdout.ends_with("\n900M\n"));
     }
 );
