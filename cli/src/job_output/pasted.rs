@@ -5,6 +5,7 @@ use regex::bytes::Regex;
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+const MAX_LABELS: usize = 5;
 const ENTITIES: [(&str, &str); 7] = [
     ("&gt;", ">"),
     ("&lt;", "<"),
@@ -45,10 +46,14 @@ pub fn unquoted(line: &str) -> &str {
     ["```", "`", "**"].into_iter().find_map(inner).unwrap_or(line)
 }
 
-/// Without its first word, if that looks like a label, a time or the mark of a list.
-pub fn after_a_label(line: &str) -> Option<&str> {
-    let (word, rest) = line.trim_start().split_once([' ', '\t'])?;
-    is_a_label(word).then(|| unquoted(rest))
+/// The line, and then what is left after each word at its start that looks like a label, a time or the mark of a list.
+pub fn without_labels(line: &str) -> impl Iterator<Item = &str> {
+    fn after_a_label(line: &str) -> Option<&str> {
+        let (word, rest) = line.trim_start().split_once([' ', '\t'])?;
+        (is_a_label(word) || rest.trim_start().starts_with("| "))
+            .then(|| unquoted(rest).trim_start())
+    }
+    std::iter::successors(Some(line), |rest| after_a_label(rest)).take(MAX_LABELS + 1)
 }
 
 pub fn is_a_label(word: &str) -> bool {

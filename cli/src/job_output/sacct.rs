@@ -1,6 +1,6 @@
 //! Reads a table of `sacct` by its header, whatever its columns and their separator.
 
-use super::pasted::{is_a_label, unquoted};
+use super::pasted::{is_a_label, unquoted, without_labels};
 use super::usage::{Usage, seconds};
 use crate::terminal::shown;
 use oomreport::{MemoryOption, Size};
@@ -30,6 +30,8 @@ const STATES: [&str; 12] = [
     "OUT_OF_M", "COMPLET", "FAILED", "CANCEL", "TIMEOUT", "RUNNING", "PENDING", "NODE_F",
     "REQUEUE", "PREEMPT", "RESIZING", "DEADLINE",
 ];
+
+const SEPARATORS: [char; 6] = [' ', '\t', '|', ',', ';', '"'];
 
 enum Layout {
     Delimited(u8),
@@ -131,7 +133,7 @@ impl Header {
         if row.get("state").is_none_or(|it| is_state(it)) {
             return row;
         }
-        by_their_forms(&Vec::from_iter(line.split([' ', '\t', '|', ',', ';', '"'])), &self.names)
+        by_their_forms(&Vec::from_iter(line.split(SEPARATORS)), &self.names)
     }
 }
 
@@ -198,7 +200,13 @@ impl Sacct {
             }
             Some(header) => header.row(line),
             None if line.contains("OUT_OF_ME") && !line.contains("State:") => {
-                by_their_forms(&Vec::from_iter(line.split([' ', '\t', '|', ',', ';', '"'])), &[])
+                let mut rows = without_labels(line)
+                    .map(|it| by_their_forms(&Vec::from_iter(it.split(SEPARATORS)), &[]));
+                let whole = rows.next().unwrap_or_default();
+                std::iter::once(whole.clone())
+                    .chain(rows)
+                    .find(|row| !row["jobid"].is_empty())
+                    .unwrap_or(whole)
             }
             None => return None,
         };

@@ -1,6 +1,6 @@
 //! The signs that a text has, with what their lines say.
 
-use super::pasted::after_a_label;
+use super::pasted::without_labels;
 use super::signs::{Kind, SIGNS, Sign};
 use crate::terminal::{counted, shown};
 use aho_corasick::AhoCorasick;
@@ -19,7 +19,6 @@ pub const BLOCK_STARTS: [(&str, u8); 4] =
 const HUGE_KB: u64 = 1 << 30;
 const HUGE: &str = "Few nodes have so much memory, so a larger request is unlikely to help. Check the input, and the dimensions of that allocation. \
                     It may need a sparse or a chunked method, or a smaller input.";
-const MAX_LABELS: usize = 5;
 const MAX_COMMAND_CHARS: usize = 100;
 /// Of what the job used when it was found above its limit.
 const MARGIN_PERCENT: u64 = 150;
@@ -150,12 +149,6 @@ fn sizes(kind: Kind, parts: &BTreeMap<&str, String>, line: &str) -> Option<(Size
         _ => 1,
     };
     Size::parse(used, unit_bytes).zip(Size::parse(limit, unit_bytes))
-}
-
-/// The line, and then what is left after each label at its start.
-fn without_labels(line: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(line), |rest| after_a_label(rest).map(str::trim_start))
-        .take(MAX_LABELS + 1)
 }
 
 impl Sightings {

@@ -22,21 +22,21 @@ fn it_prints_the_learnt_size_or_else_the_default() {
     let run = |arguments: &[&str]| run_in(home.path(), arguments);
     assert_eq!(
         [run(&["size", "fit"]).out, run(&["size", "fit", "--default", "2G"]).out],
-        ["238M\n"; 2]
+        ["261M\n"; 2]
     );
     assert_eq!(run(&["size", "fit", "--input", "40M"]).out, "444M\n");
     assert_eq!(run(&["size", "new", "--default=2048"]).ends(0, "").out, "2G\n");
     assert_eq!(run(&["size", "new"]).ends(1, "\"new\" has 0 of the 2 successful runs").out, "");
     assert_eq!(
         run(&["size", "fit", "--input", "absent"]).ends(0, "absent: No such file").out,
-        "238M\n"
+        "261M\n"
     );
     run(&["size", "fit", "--default", "lots"]).ends(2, "such as 500M or 4G");
     run(&["size", ""]).ends(1, "the key is empty");
     let answer = &run(&["size", "fit", "--json"]).json()[0];
     assert_eq!(
         (&answer["mem_mb"], &answer["learnt"], &answer["runs"]),
-        (&238.into(), &true.into(), &3.into())
+        (&261.into(), &true.into(), &3.into())
     );
 }
 

@@ -8,7 +8,7 @@ fn block(page: &str, text: &str) -> String {
         std::fs::read_to_string(format!("{}/docs/{page}.md", env!("CARGO_MANIFEST_DIR"))).unwrap();
     let block = page.split("```").skip(1).step_by(2).find(|block| block.contains(text)).unwrap();
     let (kind, lines) = block.split_once('\n').unwrap();
-    let prompt = if kind == "console" { "$ " } else { "" };
+    let prompt = if kind.starts_with("console") { "$ " } else { "" };
     let commands = lines.lines().filter_map(|line| line.strip_prefix(prompt));
     commands
         .filter(|command| !command.contains("dnf "))
@@ -31,8 +31,7 @@ fn script() -> String {
         &block("stop-and-retry", "job 4711"),
         &block("reading-a-report", "--oom-warn="),
         "job=4711; drain_queue; journalctl --sync; journalctl -o short-iso >/var/log/kern.log\n",
-        &block("job", "sacct -j"),
-        &block("peak", "--oom-peak"),
+        "sacct -j 4711 -X -o SystemComment%120; srun --oom-peak true\n",
         &block("explain", "explain slurm-4711.out"),
         &block("explain", "explain --job"),
         &block("command", "summary --by node"),

@@ -7,6 +7,7 @@ mod lookup;
 mod manual;
 mod mishaps;
 mod retry;
+mod samples;
 
 impl Run {
     /// The state and the size in MiB of each run, from the line that `runs NAME` printed.
