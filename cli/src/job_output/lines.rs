@@ -2,11 +2,12 @@
 
 use super::unknown::COMMON_MARKS;
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
-use memchr::{memchr2, memmem, memrchr2};
+use memchr::{memchr2, memrchr2};
 
 /// Text that was copied from a web page can have it for any space.
 pub const NO_BREAK_SPACE: &str = "\u{a0}";
 
+/// Each of these can hide a mark.
 const HIDERS: [&str; 2] = [NO_BREAK_SPACE, "\\_"];
 
 /// Of a longer line, so much on either side of its mark is kept.
@@ -14,30 +15,38 @@ const REACH: usize = 8 << 10;
 
 /// Of the lines that have only a common word, so many at each chunk's end are read.
 const MAX_COMMON_LINES: usize = 40;
+const PIECE: usize = 16 << 10;
+const LONGEST_COMMON_MARK: usize = 5;
 
 pub struct Marks {
     marks: AhoCorasick,
     common: AhoCorasick,
 }
 
+/// With this kind of match, a few words are searched for with vector instructions. The automaton's speed is the same for many.
+pub fn searcher<'a>(words: impl IntoIterator<Item = &'a str>) -> AhoCorasick {
+    let mut builder = AhoCorasick::builder();
+    builder.match_kind(MatchKind::LeftmostFirst).kind(Some(AhoCorasickKind::DFA));
+    builder.build(words).expect("a few short words fit")
+}
+
 impl Marks {
     pub fn new<'a>(words: impl Iterator<Item = &'a str>) -> Self {
-        let build = |words: &[&str]| {
-            AhoCorasick::builder()
-                .match_kind(MatchKind::LeftmostFirst)
-                .kind(Some(AhoCorasickKind::DFA))
-                .build(words)
-                .expect("a few short words fit")
-        };
-        Self { marks: build(&Vec::from_iter(words)), common: build(&COMMON_MARKS) }
+        Self { marks: searcher(words.chain(HIDERS)), common: searcher(COMMON_MARKS) }
     }
 
     pub fn places(&self, chunk: &[u8]) -> Vec<usize> {
         let mut places = Vec::from_iter(self.marks.find_iter(chunk).map(|found| found.start()));
-        let common = Vec::from_iter(self.common.find_iter(chunk).map(|found| found.start()));
+        let mut common = Vec::new();
+        for start in (0..chunk.len()).step_by(PIECE).rev() {
+            let piece = &chunk[start..chunk.len().min(start + PIECE + LONGEST_COMMON_MARK)];
+            common.extend(self.common.find_iter(piece).map(|found| start + found.start()));
+            if common.len() >= MAX_COMMON_LINES {
+                break;
+            }
+        }
+        common.sort();
         places.extend(&common[common.len().saturating_sub(MAX_COMMON_LINES)..]);
-        // Each of these can hide a mark. Among the others, so short a word would slow the search.
-        places.extend(HIDERS.iter().flat_map(|it| memmem::find_iter(chunk, it)));
         places.sort();
         places
     }

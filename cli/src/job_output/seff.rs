@@ -38,17 +38,12 @@ impl Seff {
     /// Returns the job before, when the line begins another.
     pub fn add(&mut self, line: &str) -> Option<Usage> {
         // Whatever stands before a key is a label or a mark of Markdown's.
-        let (key, value) = KEYS.into_iter().find_map(|key| {
-            let (before, value) = line.split_once(key)?;
+        let (key, value) = memchr::memchr_iter(b':', line.as_bytes()).find_map(|colon| {
+            let start = line[..colon].trim_end_matches(['*', ' ']);
+            let (key, before) =
+                KEYS.into_iter().find_map(|key| Some((key, start.strip_suffix(key)?)))?;
             let is_a_key = before.split_whitespace().last().is_none_or(is_a_label);
-            Some((
-                key,
-                value
-                    .trim_start_matches('*')
-                    .strip_prefix(':')
-                    .filter(|_| is_a_key)?
-                    .trim_matches([' ', '\t', '*', '`']),
-            ))
+            is_a_key.then(|| (key, line[colon + 1..].trim_matches([' ', '\t', '*', '`'])))
         })?;
         let first_word = value.split(' ').next().unwrap_or_default();
         let before = if key == "Job ID" { self.finish() } else { None };

@@ -1,9 +1,10 @@
 //! The signs that a text has, with what their lines say.
 
+use super::lines::searcher;
 use super::pasted::without_labels;
 use super::signs::{Kind, SIGNS, Sign};
 use crate::terminal::{counted, shown};
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use oomreport::{Cure, Evidence, Need, Size};
 use regex::bytes::Regex;
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,7 +31,13 @@ static MARKS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
         .enumerate()
         .flat_map(|(row, sign)| sign.marks.iter().map(move |&mark| (mark, row)));
     let (marks, rows): (Vec<_>, _) = marks.unzip();
-    (AhoCorasick::new(marks).expect("a few short words fit"), rows)
+    (
+        AhoCorasick::builder()
+            .kind(Some(AhoCorasickKind::DFA))
+            .build(marks)
+            .expect("a few short words fit"),
+        rows,
+    )
 });
 
 /// Most texts need none, so each is compiled at its first use.
@@ -154,8 +161,9 @@ fn sizes(kind: Kind, parts: &BTreeMap<&str, String>, line: &str) -> Option<(Size
 impl Sightings {
     /// Returns whether the line is understood.
     pub fn add(&mut self, line: &str) -> bool {
-        let start =
-            BLOCK_STARTS.iter().find(|(words, _)| line.contains(words)).map(|&(_, lines)| lines);
+        static STARTS: LazyLock<AhoCorasick> =
+            LazyLock::new(|| searcher(BLOCK_STARTS.map(|(words, _)| words)));
+        let start = STARTS.find(line).map(|found| BLOCK_STARTS[found.pattern().as_usize()].1);
         let block = match self.block.take() {
             Some((text, lines)) => Some((
                 format!("{text} {}", without_labels(line).last().unwrap_or(line).trim_start()),

@@ -1,9 +1,11 @@
 //! Where the memory is set in the tool that has run the job.
 
+use super::lines::searcher;
 use crate::terminal::shown;
+use aho_corasick::AhoCorasick;
 use indexmap::IndexMap;
 use regex::bytes::Regex;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
 const MAX_NAMES: usize = 3;
 const MAX_NAME_CHARS: usize = 150;
@@ -33,7 +35,7 @@ const TOOLS: [Tool; 4] = [
         place: "In Cromwell, the request is `memory` in the `runtime` section of the task{}.",
     },
     Tool {
-        marks: &["Killed"],
+        marks: &["java -", "gatk ", "picard "],
         pattern: r"Killed +(?:\S*/)?(?:java|gatk|picard)\b",
         place: "Java fills its heap up to -Xmx, whatever the job's limit is. Keep -Xmx at about three quarters of the request.",
     },
@@ -50,11 +52,12 @@ pub struct Tools(IndexMap<usize, Vec<String>>);
 impl Tools {
     pub fn add(&mut self, line: &str) {
         static PATTERNS: [OnceLock<Regex>; TOOLS.len()] = [const { OnceLock::new() }; TOOLS.len()];
-        for (row, tool) in TOOLS
+        static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| searcher(marks()));
+        let tools = TOOLS
             .iter()
             .enumerate()
-            .filter(|(_, tool)| tool.marks.iter().any(|mark| line.contains(mark)))
-        {
+            .filter(|(_, tool)| tool.marks.iter().any(|mark| line.contains(mark)));
+        for (row, tool) in MARKS.is_match(line).then_some(tools).into_iter().flatten() {
             let pattern = PATTERNS[row].get_or_init(|| {
                 Regex::new(&format!("(?-u){}", tool.pattern)).expect("the tests use each pattern")
             });

@@ -58,7 +58,9 @@ scene!(
     format!(
         r#"accounting; export XDG_STATE_HOME=$PWD/state; {}
          as alice python3 -c 'import learn, os
-for mb in 50, 50, 250: print(learn.executor.submit(lambda: os.system(f"hog {{mb}}") or mb).result())'
+for mb in 50, 50, 250:
+    print(learn.executor.submit(lambda: os.system(f"hog {{mb}}") or mb).result())
+    os.system("while squeue -h | grep -q . || pgrep -x oom-detect-help >/dev/null; do sleep 0.2; done")'
          job=$(ls logs/*_submission.sh | tail -n1 | tr -dc 0-9); runs last"#,
         save("learn.py")
     ),

@@ -6,7 +6,7 @@ use crate::guest::cell;
 
 /// Each with the commands that prepare it.
 const PAGES: [(&str, &str); 7] = [
-    ("docs/job.md", "plugin epilog; reconfigure FirstJobId=4711; submit --mem=60 --oom-retry --wrap 'hog 100'; drain_queue; await eval 'notes | grep -q oom'"),
+    ("docs/job.md", "plugin epilog; submit --mem=60 --oom-retry --wrap 'hog 100'; drain_queue; await eval 'notes | grep -q oom'"),
     ("docs/command.md", ""),
     ("README.md", "no_plugin"),
     ("docs/user-guide.md", "no_plugin"),
@@ -19,7 +19,7 @@ const PAGES: [(&str, &str); 7] = [
     ),
 ];
 const START: &str = r#"accounting; export XDG_STATE_HOME=$PWD/state
-    printf '%s\n' 'import time' 'time.sleep(3)' 'data = b"x" * (300 << 20)' 'time.sleep(3)' >train.py
+    printf '%s\n' 'import time' 'time.sleep(3)' 'data = [bytearray(50_000) for _ in range(6300)]' 'time.sleep(3)' >train.py
     sudo() { command "$@"; }; oom-detect() { as alice oom-detect "$@"; }
 "#;
 const SEPARATOR: &str = "=== next block\n";
@@ -45,9 +45,10 @@ fn script_and_samples() -> (String, Vec<Vec<String>>) {
                 let (commands, shown): (Vec<_>, Vec<_>) =
                     lines.lines().partition(|it| it.starts_with("$ "));
                 script += &format!("printf '{SEPARATOR}'\n");
-                commands
-                    .iter()
-                    .for_each(|it| script += &format!("{} 2>&1; await_the_history\n", &it[2..]));
+                commands.iter().for_each(|it| {
+                    script +=
+                        &format!("{} 2>&1; await_the_history\n", it[2..].replace("4711", "$job"))
+                });
                 samples.push(shown.into_iter().map(String::from).collect());
             }
         }
