@@ -75,7 +75,7 @@ unsafe extern "C" fn on_option(number: c_int, value: *const c_char, _is_remote: 
 /// In slurmstepd.
 pub fn plan(spank: &Spank) -> Option<SizePlan> {
     let name = CString::new(SizePlan::VARIABLE).ok()?;
-    SizePlan::parse(spank.job_variable_in(&name, &mut vec![0; SizePlan::MAX_BYTES])?)
+    spank.long_job_variable(&name, SizePlan::MAX_BYTES, SizePlan::parse)?
 }
 
 /// `arguments` are from plugstack.conf.

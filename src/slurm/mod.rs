@@ -133,14 +133,26 @@ impl Spank {
 
     /// A variable of the job's environment, which its user controls.
     pub fn job_variable(&self, name: &CStr) -> Option<String> {
-        Some(Printable::new(self.job_variable_in(name, &mut [0; 256])?).to_string())
+        self.long_job_variable(name, 256, |value| Printable::new(value).to_string())
     }
 
-    /// `None` also if it does not fit.
-    pub fn job_variable_in<'a>(&self, name: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-        let (start, length) = (buffer.as_mut_ptr().cast(), buffer.len().try_into().ok()?);
-        // SAFETY: the handle is live, and Slurm writes at most `length` bytes.
-        let status = unsafe { sys::spank_getenv(self.0, name.as_ptr(), start, length) };
-        Some(CStr::from_bytes_until_nul(buffer).ok().filter(|_| status == 0)?.to_bytes())
+    /// `None` also if it needs more than `bytes`. The buffer is not zeroed, since each page in use is charged to the job.
+    pub fn long_job_variable<T>(
+        &self,
+        name: &CStr,
+        bytes: usize,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        let mut buffer = Vec::<std::ffi::c_char>::with_capacity(bytes);
+        // SAFETY: the handle is live. Slurm writes at most so many bytes, and if it succeeds, they end with a zero.
+        unsafe {
+            let status = sys::spank_getenv(
+                self.0,
+                name.as_ptr(),
+                buffer.as_mut_ptr(),
+                bytes.try_into().ok()?,
+            );
+            (status == 0).then(|| read(CStr::from_ptr(buffer.as_ptr()).to_bytes()))
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! The work on a chunk that need not wait for the one before it.
 
 use super::{line_ends, syslog, text_kind};
-use crate::job_output::{self, Marks};
+use crate::job_output;
 use memchr::memmem::{self, Finder};
 use oomparse::Searched;
 use std::sync::LazyLock;
@@ -23,7 +23,8 @@ pub struct Marked<'a> {
 }
 
 fn is_around(chunk: &[u8], at: usize, mark: &str) -> bool {
-    memmem::find(&chunk[at.saturating_sub(32)..chunk.len().min(at + 32)], mark.as_bytes()).is_some()
+    let mut places = chunk[at.saturating_sub(32)..chunk.len().min(at + 32)].windows(mark.len());
+    places.any(|it| it[0] == mark.as_bytes()[0] && it == mark.as_bytes())
 }
 
 /// What a job's output can show matters only while an input has named no victim.
@@ -31,8 +32,6 @@ fn is_around(chunk: &[u8], at: usize, mark: &str) -> bool {
 /// `None` if the chunk's line ends must be changed first.
 pub fn mark(chunk: &[u8], has_named_a_victim: bool, has_line_feeds: bool) -> Option<Marked<'_>> {
     static SYSLOG: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(syslog::MARK));
-    static ALL: LazyLock<Marks> =
-        LazyLock::new(|| Marks::new(job_output::marks().chain(KILLER_MARKS).chain([syslog::MARK])));
     let (mut syslogs, mut needs_line_feeds) = (Vec::new(), false);
     let searched = Searched::with(chunk, |part| {
         let with_overlap = &chunk[part.start..chunk.len().min(part.end + syslog::MARK.len() - 1)];
@@ -42,20 +41,18 @@ pub fn mark(chunk: &[u8], has_named_a_victim: bool, has_line_feeds: bool) -> Opt
     if needs_line_feeds {
         return None;
     }
-    let places = if has_named_a_victim {
-        syslogs
-    } else if text_kind::is_of_a_nodes_log(chunk) {
+    let mut places = syslogs;
+    if !has_named_a_victim {
         // Each of these has a word that the search for the kernel's lines has found.
         let is_marked = |&at: &usize| {
             KILLER_MARKS.iter().chain(&SLURMS_MARKS).any(|mark| is_around(chunk, at, mark))
         };
-        let mut places =
-            Vec::from_iter(searched.places().iter().copied().filter(is_marked).chain(syslogs));
+        places.extend(searched.places().iter().copied().filter(is_marked));
+        if !text_kind::is_of_a_nodes_log(chunk) {
+            places.extend(job_output::MARKS.places(chunk));
+        }
         places.sort();
-        places
-    } else {
-        ALL.places(chunk)
-    };
+    }
     let has_hidden_lines = searched.places().iter().any(|&at| is_around(chunk, at, TABLE_MARK))
         && memmem::find_iter(chunk, "B blob data]").any(|at| is_around(chunk, at, "kernel: ["));
     Some(Marked { searched, places, has_hidden_lines })

@@ -23,16 +23,25 @@ pub struct Marks {
     common: AhoCorasick,
 }
 
-/// With this kind of match, a few words are searched for with vector instructions. The automaton's speed is the same for many.
+/// With this kind of match, a few words are searched for with vector instructions.
 pub fn searcher<'a>(words: impl IntoIterator<Item = &'a str>) -> AhoCorasick {
-    let mut builder = AhoCorasick::builder();
-    builder.match_kind(MatchKind::LeftmostFirst).kind(Some(AhoCorasickKind::DFA));
-    builder.build(words).expect("a few short words fit")
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(words)
+        .expect("a few short words fit")
 }
 
 impl Marks {
     pub fn new<'a>(words: impl Iterator<Item = &'a str>) -> Self {
-        Self { marks: searcher(words.chain(HIDERS)), common: searcher(COMMON_MARKS) }
+        // Too many for vector instructions. This kind of automaton is the fastest without them.
+        let marks =
+            AhoCorasick::builder().kind(Some(AhoCorasickKind::DFA)).build(words.chain(HIDERS));
+        Self { marks: marks.expect("a few short words fit"), common: searcher(COMMON_MARKS) }
+    }
+
+    /// The numbers of the words that the line has.
+    pub fn in_line(&self, line: &str) -> impl Iterator<Item = usize> {
+        self.marks.find_overlapping_iter(line).map(|found| found.pattern().as_usize())
     }
 
     pub fn places(&self, chunk: &[u8]) -> Vec<usize> {

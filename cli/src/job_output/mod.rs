@@ -10,10 +10,11 @@ mod tools;
 mod unknown;
 mod usage;
 
-pub use lines::{MarkedLines, Marks};
+pub use lines::MarkedLines;
 pub use sightings::Sightings;
 pub use signs::Kind;
 
+use lines::Marks;
 use oomreport::Report;
 use sacct::Sacct;
 use seff::Seff;
@@ -30,7 +31,8 @@ const MAX_JOBS: usize = 10;
 
 pub static MARKS: LazyLock<Marks> = LazyLock::new(|| Marks::new(marks()));
 
-pub fn marks() -> impl Iterator<Item = &'static str> {
+/// Those of the table come first, in its order.
+fn marks() -> impl Iterator<Item = &'static str> {
     let of_signs = signs::SIGNS.iter().flat_map(|sign| sign.marks);
     of_signs
         .chain(&Report::MARKS)
@@ -78,7 +80,7 @@ impl Reading {
         if self.report.add(bare) {
             return false;
         }
-        if !self.sightings.add(bare) {
+        if !self.sightings.add(bare) && self.sightings.is_empty() {
             self.unknown.add(bare);
         }
         self.tools.add(bare);

@@ -4,7 +4,7 @@ use super::lines::searcher;
 use super::pasted::without_labels;
 use super::signs::{Kind, SIGNS, Sign};
 use crate::terminal::{counted, shown};
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use aho_corasick::AhoCorasick;
 use oomreport::{Cure, Evidence, Need, Size};
 use regex::bytes::Regex;
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,20 +24,9 @@ const MAX_COMMAND_CHARS: usize = 100;
 /// Of what the job used when it was found above its limit.
 const MARGIN_PERCENT: u64 = 150;
 
-/// All marks, and the row of each.
-static MARKS: LazyLock<(AhoCorasick, Vec<usize>)> = LazyLock::new(|| {
-    let marks = SIGNS
-        .iter()
-        .enumerate()
-        .flat_map(|(row, sign)| sign.marks.iter().map(move |&mark| (mark, row)));
-    let (marks, rows): (Vec<_>, _) = marks.unzip();
-    (
-        AhoCorasick::builder()
-            .kind(Some(AhoCorasickKind::DFA))
-            .build(marks)
-            .expect("a few short words fit"),
-        rows,
-    )
+/// The row of each of the table's marks.
+static ROWS: LazyLock<Vec<usize>> = LazyLock::new(|| {
+    SIGNS.iter().enumerate().flat_map(|(row, sign)| sign.marks.iter().map(move |_| row)).collect()
 });
 
 /// Most texts need none, so each is compiled at its first use.
@@ -179,9 +168,8 @@ impl Sightings {
     }
 
     fn add_if_known(&mut self, line: &str) -> bool {
-        let (marks, rows) = &*MARKS;
         let marked = BTreeSet::from_iter(
-            marks.find_overlapping_iter(line).map(|found| rows[found.pattern()]),
+            super::MARKS.in_line(line).filter_map(|mark| ROWS.get(mark).copied()),
         );
         let Some(row) = marked.into_iter().find(|&row| pattern(row).is_match(line.as_bytes()))
         else {
@@ -193,6 +181,10 @@ impl Sightings {
             sighting.add(Details::read(row, line));
         }
         true
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_row.is_empty()
     }
 
     pub fn wants_the_next_line(&self) -> bool {

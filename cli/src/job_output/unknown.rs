@@ -25,6 +25,10 @@ pub struct UnknownLines([VecDeque<String>; 2]);
 impl UnknownLines {
     pub fn add(&mut self, line: &str) {
         static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| [SUBJECT, TROUBLE].map(pattern));
+        // Most outputs are spared the patterns' compilation.
+        if !COMMON_MARKS.iter().chain(&["ignal"]).any(|mark| line.contains(mark)) {
+            return;
+        }
         let [subject, trouble] = &*PATTERNS;
         let Some(found) = subject.find(line.as_bytes()) else { return };
         let start = found

@@ -69,6 +69,22 @@ scene!(
 );
 
 scene!(
+    the_command_keeps_its_terminal_and_a_stop_ends_all_tasks,
+    from = "22.05",
+    format!(
+        r#"{WITHOUT_PLUGIN}
+         python_script reads.py 1 'signal.signal(signal.SIGINT, lambda *_: print("interrupt")); open("up", "w"); print("read", input(), os.tcgetpgrp(0) == os.getpgrp())'
+         {{ await test -e up; printf '\3'; sleep 1; echo typed; sleep 2; }} |
+             as alice script -qec 'srun --pty --mem=60 oom-detect run --peak=no python3 reads.py' /dev/null | grep -oE 'interrupt|read .*True'
+         srun -p two -N2 -n3 --mem=100 oom-detect run --action=stop sh -c '[ $SLURM_PROCID = 0 ] && hog 400; sleep 100; echo went on' || echo failed"#
+    ),
+    |run| assert_eq!(
+        run.says("killed for memory on node1").stdout,
+        "interrupt\nread typed True\nfailed\n"
+    )
+);
+
+scene!(
     the_scripts_own_process_retries_real_programs,
     from = "22.05",
     seconds = 400,
