@@ -116,7 +116,7 @@ impl Estimate {
 
     fn own_reason(self) -> String {
         match self.basis {
-            Basis::Held { kb } => format!("the {} that it holds and a quarter", Size::kb(kb)),
+            Basis::Held { kb } => format!("the {} that it holds plus 25%", Size::kb(kb)),
             Basis::Reservation(Reservation { unfilled_kb, processes, .. }) => {
                 let who = match processes {
                     ..2 => "the process".into(),
@@ -135,7 +135,7 @@ impl Estimate {
             }
             Basis::JavaHeap { kb } => format!("Java's heap can grow to {}", Size::kb(kb)),
             Basis::Blind => {
-                "about three times as much, since nothing shows where the need ends".into()
+                "about three times as much, because the real need is not known".into()
             }
         }
     }

@@ -120,7 +120,7 @@ impl Measurement {
             (heap_kb >= workers_kb.max(1), "room for a heap whose size follows the limit"),
         ];
         let more = parts.iter().filter(|(applies, _)| *applies);
-        more.fold("the peak and a quarter".into(), |text, (_, part)| text + ", plus " + part)
+        more.fold("the peak plus 25%".into(), |text, (_, part)| text + ", plus " + part)
     }
 }
 
@@ -186,7 +186,9 @@ impl EndedRun {
         let when = format!("{MOMENT}about {}.", Span(self.measurement.after_ms));
         let holders = self.measurement.holders.iter().map(Held::to_string);
         match holders.reduce(|list, next| list + "; " + &next) {
-            Some(list) => Line::private(format!("{when} The largest then: {list}."), when),
+            Some(list) => {
+                Line::private(format!("{when} Largest programs at the peak: {list}."), when)
+            }
             None => Line::note(when),
         }
     }

@@ -199,7 +199,7 @@ fn a_second_run_that_did_no_work_is_told_no_smaller_size() {
 fn a_job_whose_files_do_not_fit_is_told_a_size_that_has_room_for_them() {
     let request = MemoryRequest { limit_kb: Some(60 * MIB), ..MemoryRequest::default() };
     let job = JobMemory { held_kb: Some(20 * MIB), files_kb: 300 * MIB, ..job(request) };
-    let advice = "such as --mem=340M. That is an estimate: the 20M that it holds and a quarter, and 300M for the files";
+    let advice = "such as --mem=340M. That is an estimate: the 20M that it holds plus 25%, and 300M for the files";
     assert!(job.thrashes()[1].text.contains(advice), "{:?}", job.thrashes());
 }
 

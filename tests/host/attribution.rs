@@ -13,7 +13,7 @@ fn a_kill_is_told_while_the_task_runs_on() {
 slurmstepd: error: task2: VmSize: 400M RSS: 98M
 oom-detect: pid 4242 on node17 was a child of task 2.
 oom-detect: Job 4711 reached its limit of 100M of host memory on node17, and needed more.
-oom-detect: Ask for more, such as --mem=290M. That is an estimate: about three times as much, since nothing shows where the need ends.
+oom-detect: Ask for more, such as --mem=290M. That is an estimate: about three times as much, because the real need is not known.
 oom-detect: Only that process was killed, so the job's results may be incomplete.
 oom-detect: The job may hang now. If it does, run `scancel 4711`.
 ";

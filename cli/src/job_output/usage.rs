@@ -128,7 +128,7 @@ impl Usage {
         {
             Some(option) => format!(
                 "If the limit was the job's own, ask for more, such as {option}. \
-                 That is an estimate: about three times as much, since nothing shows where the need ends."
+                 That is an estimate: about three times as much, because the real need is not known."
             ),
             None => "If the limit was the job's own, ask for more with --mem.".into(),
         };

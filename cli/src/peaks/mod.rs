@@ -16,7 +16,7 @@ use tally::{Row, Sums, Tally, gib_hours};
 const HEAD: [&str; 7] = ["JOBS", "ASKED", "HELD", "USED", "UNUSED GiB-h", "LARGEST PEAK", "ENOUGH"];
 const LEGEND: &str = "\
 ASKED and HELD are the means of the jobs' requests and peaks, per node. A long job counts more.
-ENOUGH is an estimate: the largest peak and a quarter, plus the files in use. It is missing where no job
+ENOUGH is an estimate: the largest peak plus 25%, plus the files in use. It is missing where no job
 succeeded, or where one was short of memory and no other shows how much it needed.";
 
 pub fn run(args: &Peaks, out: &mut impl Write) -> io::Result<bool> {

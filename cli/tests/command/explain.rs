@@ -22,7 +22,7 @@ task0: [hog] terminated by OOM killer.
 task0: VmSize: 400M RSS: 99M
 oom-detect: pid 599 on node1 belonged to task 0 of step 2.0.
 oom-detect: Job 2 reached its limit of 100M of host memory on node1, and needed more.
-oom-detect: Ask for more, such as --mem=290M. That is an estimate: about three times as much, since nothing shows where the need ends.
+oom-detect: Ask for more, such as --mem=290M. That is an estimate: about three times as much, because the real need is not known.
 ";
     let ran = run(&["explain", JOURNAL]);
     assert!(

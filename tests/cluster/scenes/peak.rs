@@ -47,7 +47,7 @@ scene!(
     |run| {
         assert!((100..=115).contains(&mib_after("at most ", &run.stderr)));
         assert!((125..=150).contains(&mib_after("--mem=", &run.stderr)));
-        run.says("The peak came after about ").says("The largest then: hog ").lacks("It also used");
+        run.says("The peak came after about ").says("Largest programs at the peak: hog ").lacks("It also used");
     }
 );
 
