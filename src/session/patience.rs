@@ -55,7 +55,7 @@ impl Patience {
             Stage::Second(pid) => pid,
         };
         let mut is_late = false;
-        for thread in threads_of(pid) {
+        for (pid, thread) in threads_of(pid).into_iter().map(|thread| at_work_for(pid, thread)) {
             let Some(('R', policy)) = state_and_policy(pid, thread) else { continue };
             is_late = true;
             if policy == libc::SCHED_OTHER && !self.raised.contains(&(thread, pid)) {
@@ -73,6 +73,17 @@ impl Drop for Patience {
             self.raised.iter().filter(|&&(thread, pid)| state_and_policy(pid, thread).is_some());
         living.for_each(|&(thread, _)| priority::set(thread, Priority::Normal));
     }
+}
+
+/// A thread that starts the helper sleeps until that process has run as far as its exec.
+fn at_work_for(pid: u32, thread: u32) -> (u32, u32) {
+    let child = || {
+        state_and_policy(pid, thread).filter(|&(state, _)| state == 'D')?;
+        let children =
+            std::fs::read_to_string(format!("/proc/{pid}/task/{thread}/children")).ok()?;
+        children.split_whitespace().next_back()?.parse().ok()
+    };
+    child().map_or((pid, thread), |child| (child, child))
 }
 
 /// The monitor is in no job's cgroup, so this read keeps no victim's memory alive.

@@ -5,18 +5,18 @@ scene!(
     from = "22.05",
     seconds = 400,
     "accounting; plugin epilog record=/dev/null/none
-     submit --mem=60 -o 'my %j.log' --wrap 'hog 90'; drain_queue; lookup $job.batch
+     submit -J explained --mem=60 -o 'my %j.log' --wrap 'hog 90'; drain_queue; lookup $job.batch
      rm my*.log; WHO=bob lookup $job; lookup --json $job
      no_plugin; submit --mem=60 -o /dev/null --wrap 'hog 90'; drain_queue; lookup $job
      submit -o /dev/null --wrap true; quiet=$job; submit --wrap true; drain_queue; lookup $quiet,$job
-     lookup 999999 || echo unknown; lookup",
+     lookup 999999 || echo unknown; lookup | grep -E '^(Your|explained) ' | tr -s ' '",
     |run| {
         run.prints("From the report in /scene/work/my ").prints("\n  oom-detect: Job ");
         run.prints("From the note in Slurm's accounting:\n  The job reached its limit of 60M on node1.\n  Try --mem=");
         run.prints(r#""oom":true,"cause":"job_limit","more_memory_helps":true,"suggested_mem_mb":1"#);
         run.prints("From the states in Slurm's accounting:\n").prints(".batch ended OUT_OF_MEMORY.");
         run.prints("(COMPLETED): cannot tell whether").prints("(COMPLETED): no kill for memory.\n  Slurm counted none");
-run.prints("Your jobs that ran out of memory").prints("  --mem=171M  OUT_OF_MEMORY\n");
+        run.prints("Your jobs that ran out of memory").prints(" kill 60M --mem=171M OUT_OF_MEMORY\n");
         run.prints("Job 999999: cannot tell").prints("\nunknown\n");
     }
 );
