@@ -55,7 +55,7 @@ impl Patience {
             Stage::Second(pid) => pid,
         };
         let mut is_late = false;
-        for (pid, thread) in threads_of(pid).into_iter().map(|thread| at_work_for(pid, thread)) {
+        for (pid, thread) in threads_of(pid).map(|thread| at_work_for(pid, thread)) {
             let Some(('R', policy)) = state_and_policy(pid, thread) else { continue };
             is_late = true;
             if policy == libc::SCHED_OTHER && !self.raised.contains(&(thread, pid)) {

@@ -39,7 +39,7 @@ scene!(
     format!(
         "{STAGES}
          at --batch; pkill -KILL -x slurm_script
-         await_in_the_queue grep -q 'scontrol update.*MinMemoryNode' calls; pgrep -c -f 'scancel --batch'; ends late"
+         await_in_the_queue grep -q 'scontrol .*update.*MinMemoryNode' calls; pgrep -c -f 'scancel --batch'; ends late"
     ),
     |run| {
         assert!(!run.stdout.starts_with("0\n"), "the signal was given up before the requeue");

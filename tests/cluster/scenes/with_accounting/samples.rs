@@ -11,7 +11,7 @@ const PAGES: [(&str, &str); 7] = [
     ("README.md", "no_plugin"),
     ("docs/user-guide.md", "no_plugin"),
     ("docs/reading-a-report.md", ""),
-    ("docs/peak.md", "/opt/guest/jobs/make-data big.bin; sed '1,3d;$d' /opt/guest/jobs/memmap | sed 's/^print.*/time.sleep(2); &; time.sleep(2)/; 1s/$/, time/' >search.py"),
+    ("docs/peak.md", "/opt/guest/jobs/make-data big.bin; sed '1,3d;$d' /opt/guest/jobs/memmap | sed 's/^print.*/time.sleep(2); &; time.sleep(2)/; 1s/$/, time/' >search.py; python3 search.py"),
     (
         "docs/admin-guide.md",
         "no_plugin; dpkg --purge oom-detect >/dev/null; undo rm -rf /etc/slurm/plugstack.conf.d; rm -f $RECORD
