@@ -61,6 +61,14 @@ impl Hold for WaitingHook<'_> {
         relay_log(self.channel);
         let _ = self.channel.send(&ToHook::Release, &[]);
     }
+
+    fn release_by(&self, time: Instant) {
+        if time < self.until.get() {
+            self.until.set(time);
+            let left = time.saturating_duration_since(Instant::now());
+            let _ = self.channel.send(&ToHook::ReleaseAt(SystemTime::now() + left), &[]);
+        }
+    }
 }
 
 pub fn run(channel: &Channel) -> io::Result<()> {

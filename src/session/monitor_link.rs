@@ -187,7 +187,8 @@ impl MonitorLink {
                 Received::Message(ToHook::Launched { pid }, _) => self.stage = Stage::Second(pid),
                 Received::Nothing => return Ok(()),
                 Received::Closed => return Err(Failure::Ended),
-                Received::Garbled | Received::Message(ToHook::Release | ToHook::Size(_), _) => {
+                Received::Garbled
+                | Received::Message(ToHook::Release | ToHook::ReleaseAt(_) | ToHook::Size(_), _) => {
                     return Err(Failure::Garbled);
                 }
             }

@@ -10,6 +10,11 @@ use oomslurm::queue::Job;
 use oomslurm::{Error, State, control};
 use oomwatch::handoff::{Handoff, Script};
 use oomwatch::{fault, log};
+use std::time::{Duration, Instant};
+
+const USUAL_KILL_WAIT_S: u64 = 30;
+/// slurmd waits so long, whatever slurm.conf says.
+const LEAST_KILL_WAIT_S: u64 = 5;
 
 /// What the user has asked for, within the site's limit.
 #[derive(Clone, Copy, Debug)]
@@ -120,8 +125,9 @@ impl Attempt<'_> {
     fn requeue(&self) -> Result<(), Option<Outcome>> {
         let session = self.session;
         while session.has_time() {
-            let was_held = session.hold.is_on();
+            let (was_held, start) = (session.hold.is_on(), Instant::now());
             if was_held && logged(control::requeue(session.slurm, &self.job.id)).is_some() {
+                session.hold.release_by(start + self.hold_after_the_requeue());
                 return Ok(());
             }
             match session.ask() {
@@ -137,6 +143,15 @@ impl Attempt<'_> {
             session.sleep(2.0);
         }
         Err(None)
+    }
+
+    /// After `KillWait`, slurmd tells the step to terminate. If it ends in that very moment, a race in older
+    /// releases of Slurm drains the node (SchedMD's ticket 22864). So the step must have ended well before.
+    fn hold_after_the_requeue(&self) -> Duration {
+        let kill_wait = self.session.conf().get("KillWait").and_then(|it| it.parse().ok());
+        Duration::from_secs(
+            kill_wait.unwrap_or(USUAL_KILL_WAIT_S).clamp(LEAST_KILL_WAIT_S, u16::MAX.into()),
+        ) / 2
     }
 
     /// One look at the job after the update shows what came of both calls. An update can succeed and change

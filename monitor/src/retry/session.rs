@@ -13,6 +13,8 @@ use std::time::{Duration, Instant};
 pub trait Hold {
     fn is_on(&self) -> bool;
     fn release(&self);
+    /// Lets go by then, whatever we are waiting for.
+    fn release_by(&self, _: Instant) {}
     /// Whether we can still watch the job. A process inside the job ends with its hold.
     fn can_follow(&self) -> bool {
         true

@@ -15,6 +15,7 @@ use oomwatch::handoff::{Handoff, Script};
 use oomwatch::protocol::{Channel, Duty, Order};
 use oomwatch::sizing::SizePlan;
 use oomwatch::step::Step;
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -33,7 +34,8 @@ struct Case {
     hold: Until,
 }
 
-struct Until(Instant);
+/// With the time by which it was told to let go.
+struct Until(Instant, Cell<Option<Instant>>);
 
 impl Hold for Until {
     fn is_on(&self) -> bool {
@@ -41,6 +43,10 @@ impl Hold for Until {
     }
 
     fn release(&self) {}
+
+    fn release_by(&self, time: Instant) {
+        self.1.set(Some(time));
+    }
 }
 
 impl Case {
@@ -68,7 +74,7 @@ impl Case {
             handoff,
             script_status: 9,
             folder: tempfile::tempdir().unwrap(),
-            hold: Until(Instant::now() + Duration::from_secs(600)),
+            hold: Until(Instant::now() + Duration::from_secs(600), Cell::new(None)),
         }
     }
 
@@ -411,4 +417,12 @@ fn a_lowered_job_whose_retry_is_refused_is_told_and_remembered() {
     );
     let runs = History::new(home.path(), &Key::new("k").unwrap()).read().unwrap();
     assert_eq!(Series::new(&runs, "", None).learner(800 << 10, None).size().kb, 800 << 10);
+}
+
+#[test]
+fn a_requeued_step_is_let_go_within_half_of_kill_wait() {
+    let (case, start) = (Case::new("24.11"), Instant::now());
+    case.run();
+    let requeued = case.hold.1.get().unwrap() - Duration::from_secs(15);
+    assert!((start..Instant::now()).contains(&requeued));
 }

@@ -87,6 +87,8 @@ pub enum ToHook {
     },
     /// From the helper: the step may end.
     Release,
+    /// From the helper: the step may end then, if it has not been released before.
+    ReleaseAt(SystemTime),
     /// From a first stage: it has left the job's cgroups, and started this process.
     Launched {
         pid: u32,
