@@ -140,9 +140,8 @@ fn the_manual_names_each_crate_of_the_plugin_and_its_monitor_and_all_are_permiss
             is_ours || manual.contains(&format!("`{}`", line.split(' ').next().unwrap())),
             "{line}"
         );
-        assert!(
-            line.rsplit('|').next().unwrap().split(" OR ").any(|licence| licence == "MIT"),
-            "{line}"
-        );
+        // Older manifests write a slash for OR.
+        let licences = line.rsplit('|').next().unwrap().replace('/', " OR ");
+        assert!(licences.split(" OR ").any(|licence| licence == "MIT"), "{line}");
     }
 }
